@@ -1,0 +1,117 @@
+"""What one pass over a case's files finds out. It is stored, so a case is read again only when it changes."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from semiseg.datasets.cases import Case
+from semiseg.files import array_digest, digest
+from semiseg.images.appearance import appearance
+from semiseg.images.geometry import Orientation, bounding_box, slice_axis
+from semiseg.images.io import read_scan
+from semiseg.images.types import Label, Mask, Scan
+
+
+@dataclass
+class ImageFacts:
+    """Axes are in anatomical order, so these are the same however the file stores the scan."""
+
+    digest: str
+    shape: list[int]
+    cropped_shape: list[int]
+    spacing: list[float]
+    slice_axis: int | None
+    channels: int
+    stored_channels: int
+    is_ct: bool
+    is_picture: bool
+    intensity_range: float
+    appearance: list[float]
+
+
+@dataclass
+class MaskFacts:
+    digest: str
+    outline: str
+    labels: list[Label]
+    voxels: list[int]  # per label
+    sparse_axis: int | None  # the anatomical axis along which only single slices are drawn
+    drawn_slices: int
+    is_untouched_draft: bool
+
+
+@dataclass
+class Facts:
+    signature: str
+    image: ImageFacts
+    mask: MaskFacts | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Facts":
+        mask = stored["mask"]
+        mask = mask and MaskFacts(**mask | {"labels": [Label.from_json(label) for label in mask["labels"]]})
+        return cls(stored["signature"], ImageFacts(**stored["image"]), mask, stored["notes"])
+
+
+def signature(case: Case) -> str:
+    return digest([source.signature() for source in (case.image, *case.masks)])
+
+
+def examine(case: Case) -> Facts:
+    before = signature(case)
+    scan = read_scan(case.image)
+    facts = Facts(before, _examine_image(scan), notes=[f"{case.image}: {note}." for note in scan.notes])
+    if case.masks:
+        mask = case.read_mask(scan.grid)
+        facts.mask = _examine_mask(mask)
+        facts.notes += [f"{case.masks[0]}: {note}." for note in mask.notes]
+    return facts
+
+
+def _examine_image(scan: Scan) -> ImageFacts:
+    anatomical, channels = Orientation.anatomical(scan.grid), scan.channels
+    voxels = anatomical.apply(scan.voxels[:channels])
+    sample = voxels[0, :: max(1, voxels.shape[1] // 32), ::2, ::2]
+    lowest, air, highest = np.percentile(sample, (0, 2, 99.9))
+    return ImageFacts(
+        digest=array_digest(plane.astype(np.float32, order="C") + 0 for channel in voxels for plane in channel),
+        shape=list(voxels.shape[1:]),
+        cropped_shape=[part.stop - part.start for part in bounding_box((voxels != 0).any(0))],
+        spacing=anatomical.spacing(scan.grid),
+        slice_axis=slice_axis(scan.grid),
+        channels=channels,
+        stored_channels=len(scan.voxels),
+        is_ct=bool(scan.is_ct or (channels == 1 and -3100 < air < -850 and highest > 0)),
+        is_picture=not scan.grid.placed,
+        intensity_range=float(max(highest - lowest, 0) or voxels.max().item() - voxels.min().item()),
+        appearance=appearance(scan),
+    )
+
+
+def _examine_mask(mask: Mask) -> MaskFacts:
+    indices = Orientation.anatomical(mask.grid).apply(mask.indices)
+    box = bounding_box(indices > 0)
+    drawn = indices[box]
+    sparse_axis, drawn_slices = _sparse_axis(drawn > 0, indices.shape)
+    outline = mask.outline()
+    return MaskFacts(
+        digest=digest(array_digest(drawn), box, [asdict(label) for label in mask.labels]),
+        outline=outline,
+        labels=mask.labels,
+        voxels=[int(np.count_nonzero(drawn == index + 1)) for index in range(len(mask.labels))],
+        sparse_axis=sparse_axis,
+        drawn_slices=drawn_slices,
+        is_untouched_draft=mask.draft == outline,
+    )
+
+
+def _sparse_axis(foreground: np.ndarray, shape: tuple[int, ...]) -> tuple[int | None, int]:
+    """The axis along which nearly every drawn slice has empty neighbours, and how many are drawn."""
+    for axis in range(3) if min(shape) > 1 else ():
+        drawn = np.pad(foreground.any(tuple(other for other in range(3) if other != axis)), 1)
+        alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]
+        if alone.any() and alone.sum() >= 0.6 * drawn.sum():
+            return axis, int(drawn.sum())
+    return None, 0

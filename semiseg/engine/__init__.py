@@ -1,0 +1,1 @@
+"""What makes any training step fast and resumable."""

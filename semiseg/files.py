@@ -1,0 +1,116 @@
+"""Reading and writing files so that a kill or a full disk never leaves one that looks whole."""
+
+import csv
+import hashlib
+import io
+import json
+import math
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from semiseg.errors import SemisegError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial-"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden path with the same ending, which becomes `path` once it is written and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])}")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch, ITK and blosc2 report a full disk as RuntimeError
+        raise SemisegError(f"Could not write {path}: {last_line(error)}. Check free space and permissions.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def last_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1, default=lambda array: array.tolist()) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SemisegError(f"{path} is not valid JSON: {error}. Correct it or restore it.") from error
+    if not isinstance(content, dict):
+        raise SemisegError(f"{path} should hold one JSON object, in braces. Correct it or restore it.")
+    return content
+
+
+def check_version(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    if stored.get("format") != FORMAT_VERSION:
+        raise SemisegError(
+            f"{path} has format {stored.get('format')}, and this semiseg reads {FORMAT_VERSION}. Upgrade semiseg."
+        )
+    return stored
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    rows = list(rows)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column, "")) for column in columns] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else round(value, 6)
+    # A leading apostrophe stops a spreadsheet from running the text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def array_digest(planes: Iterable[Any]) -> str:
+    """The digest of an array's values, taken plane by plane so that nothing large is copied."""
+    hasher = hashlib.sha256()
+    for plane in planes:
+        hasher.update(plane.tobytes())
+    return hasher.hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts case2 before case10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.casefold()))]
+
+
+def plain_name(name: str, what: str) -> str:
+    """A user's name for something that becomes a folder."""
+    if not re.fullmatch(r"\w[\w .+=,-]*", name) or name.endswith((".", " ")):
+        raise SemisegError(f"{name!r} cannot be the name of a {what}. Use letters, digits, '-' and '_'.")
+    return name

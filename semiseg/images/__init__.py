@@ -1,0 +1,1 @@
+"""Read and write one image or mask; geometry."""

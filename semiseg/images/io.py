@@ -1,0 +1,134 @@
+"""The one reader and writer that every command uses."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from semiseg.errors import SemisegError
+from semiseg.files import atomic, last_line
+from semiseg.images import label_values
+from semiseg.images.geometry import Grid, regrid
+from semiseg.images.types import Label, Mask, Scan, Source
+
+FORMATS = {
+    **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
+    **dict.fromkeys((".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
+    **dict.fromkeys((".tif", ".tiff"), "tiff"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), "pictures"),
+}
+_LOSSY = (".jpg", ".jpeg")
+_MASK_ENDINGS = {".jpg": ".png", ".jpeg": ".png", ".nhdr": ".nrrd", ".mhd": ".mha"}
+
+
+def ending(path: Path) -> str | None:
+    return next((ending for ending in FORMATS if path.name.lower().endswith(ending)), None)
+
+
+def mask_ending(source: Source) -> str:
+    if source.dicom:
+        return ".nii.gz"
+    own = ending(source.files[0]) or ""
+    return _MASK_ENDINGS.get(own, source.files[0].name[-len(own) :])
+
+
+def _format(path: Path) -> ModuleType:
+    if (found := ending(path)) is None:
+        raise SemisegError(f"its format is unknown. Use DICOM or one of {' '.join(FORMATS)}.")
+    return importlib.import_module(f"semiseg.images.{FORMATS[found]}")  # late, so a command pays only for its formats
+
+
+@contextmanager
+def about(file: object) -> Iterator[None]:
+    """Name the file in any error from reading or using it."""
+    try:
+        yield
+    except SemisegError as error:
+        raise SemisegError(f"{file}: {error}") from error
+
+
+@contextmanager
+def reading(file: object) -> Iterator[None]:
+    with about(file):
+        try:
+            yield
+        except SemisegError:
+            raise
+        except MemoryError as error:
+            raise SemisegError("it does not fit in memory. Crop or downsample it.") from error
+        except Exception as error:  # each library has its own errors for a damaged file
+            raise SemisegError(f"it cannot be read ({last_line(error)}). Copy or export it again.") from error
+
+
+def read_scan(source: Source) -> Scan:
+    if source.dicom:
+        from semiseg.images import dicom
+
+        with reading(source):
+            return finite(dicom.read(source.files))
+    scans = []
+    for path in source.files:
+        with reading(path):
+            scans.append(finite(_format(path).read(path)))
+    if len(scans) == 1:
+        return scans[0]
+    channels = []
+    for path, scan in zip(source.files, scans):
+        with about(f"{path} does not fit the first channel"):
+            channels.append(regrid(scan.with_channels(1).voxels[0], scan.grid, scans[0].grid))
+    notes = [note for scan in scans for note in scan.notes]
+    return replace(scans[0], voxels=np.stack(channels), has_frames=False, notes=notes)
+
+
+def finite(scan: Scan) -> Scan:
+    """Replace NaN and infinite voxels by the scan's background: zero, or air in a CT."""
+    if scan.voxels.dtype.kind not in "buif":
+        raise SemisegError(f"its voxels are of type {scan.voxels.dtype}. Save it with real numbers.")
+    if scan.voxels.dtype.kind != "f" or (valid := np.isfinite(scan.voxels)).all():
+        return scan
+    if not valid.any():
+        raise SemisegError("all of its voxels are NaN or infinite. Export it again.")
+    background = -1000 if scan.voxels.min(where=valid, initial=0) < -900 else 0
+    note = f"{np.count_nonzero(~valid)} NaN or infinite voxels are treated as background"
+    return replace(scan, voxels=np.where(valid, scan.voxels, background), notes=[*scan.notes, note])
+
+
+def read_mask(source: Source, grid: Grid | None = None, strict: bool = True) -> Mask:
+    """Read a mask, on `grid` if one is given."""
+    path = source.files[0]
+    scan = None if source.dicom else read_scan(source)
+    with reading(path):
+        if scan is None:
+            from semiseg.images import dicom_labels
+
+            mask = dicom_labels.read(path, grid)
+        else:
+            mask = _decode(scan, ending(path) or "")
+    if grid is None:
+        return mask
+    with about(f"{path} does not fit its image"):
+        return replace(mask, indices=regrid(mask.indices, mask.grid, grid, strict), grid=grid)
+
+
+def _decode(scan: Scan, ending: str) -> Mask:
+    if ending.endswith(".nrrd"):
+        from semiseg.images import slicer
+
+        if slicer.has_segments(scan):
+            return slicer.read_segments(scan)
+    mask = label_values.decode(scan, lossy=ending in _LOSSY)
+    return replace(mask, notes=scan.notes + mask.notes)
+
+
+def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan) -> None:
+    """Write (frame, z, y, x) class indices in the user's values, with the geometry of `like`."""
+    write_voxels(path, np.concatenate([label_values.encode(frame, labels) for frame in frames]), like)
+
+
+def write_voxels(path: Path, voxels: np.ndarray, like: Scan) -> None:
+    with atomic(path) as partial:
+        _format(path).write(partial, voxels, like)

@@ -1,0 +1,54 @@
+"""What a network's output channels mean: classes that exclude each other, or nnU-Net's overlapping regions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from semiseg.images.types import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Heads:
+    classes: int  # without background
+    regions: list[list[int]]  # each region's class indices; empty for plain classes
+    region_classes: list[int]  # the class that each region paints, in order
+
+    @property
+    def count(self) -> int:
+        return len(self.regions) or self.classes + 1
+
+    @property
+    def foreground(self) -> slice:
+        return slice(0 if self.regions else 1, None)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.regions else logits.softmax(1)
+
+    def hard(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """Targets of 0 and 1 for a (batch, head, *space) tensor, and the confidence in them."""
+        if self.regions:
+            return (probabilities > 0.5).to(probabilities.dtype), torch.maximum(probabilities, 1 - probabilities)
+        confidence, winner = probabilities.max(1, keepdim=True)
+        return torch.zeros_like(probabilities).scatter_(1, winner, 1), confidence
+
+    def indices(self, probabilities: Tensor) -> Tensor:
+        """Class indices for a (head, *space) tensor."""
+        indices = torch.zeros_like(probabilities[0], dtype=torch.uint8)
+        if self.regions:
+            for region, index in zip(probabilities, self.region_classes):
+                indices.masked_fill_(region > 0.5, index)
+            return indices
+        best = probabilities[0]
+        for index in range(1, len(probabilities)):  # several times faster than argmax over the first axis on a CPU
+            indices.masked_fill_(probabilities[index] > best, index)
+            best = torch.maximum(best, probabilities[index])
+        return indices
+
+    def membership(self) -> Tensor:
+        """A (class index, head + 1) table of each class's target. The last column is 1 if the class is known."""
+        table = torch.zeros(UNKNOWN + 1, self.count + 1)
+        for head, members in enumerate(self.regions or [[index] for index in range(self.count)]):
+            table[members, head] = 1
+        table[:UNKNOWN, -1] = 1
+        return table

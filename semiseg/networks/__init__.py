@@ -1,0 +1,1 @@
+"""The networks, and building one safely from a plans file."""

@@ -1,0 +1,48 @@
+"""Building a network from a plans file. The file names classes to import, so only known names are allowed."""
+
+from typing import Any
+
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
+from torch import nn
+
+from semiseg.errors import SemisegError
+
+ARCHITECTURES = {
+    "plain": "dynamic_network_architectures.architectures.unet.PlainConvUNet",
+    "reference": "semiseg.networks.reference.ReferenceUNet",
+}
+_LAYERS = {None, *(f"torch.nn.{name}" for name in ("Conv2d", "Conv3d", "BatchNorm2d", "BatchNorm3d", "LeakyReLU"))}
+
+
+def describe_network(kind: str, widths: list[int], kernels: Any, strides: Any) -> dict[str, Any]:
+    """The `architecture` entry of a plans file."""
+    dimensions = len(strides[0])
+    return {
+        "network_class_name": ARCHITECTURES[kind],
+        "arch_kwargs": {
+            "n_stages": len(widths),
+            "features_per_stage": widths,
+            "conv_op": f"torch.nn.Conv{dimensions}d",
+            "kernel_sizes": [list(kernel) for kernel in kernels],
+            "strides": [list(stride) for stride in strides],
+            "n_conv_per_stage": 2,
+            "n_conv_per_stage_decoder": 2,
+            "conv_bias": False,  # batch norm would cancel it
+            "norm_op": f"torch.nn.BatchNorm{dimensions}d",
+            "norm_op_kwargs": {},
+            "dropout_op": None,
+            "dropout_op_kwargs": None,
+            "nonlin": "torch.nn.LeakyReLU",
+            "nonlin_kwargs": {"inplace": True},
+        },
+        "_kw_requires_import": ["conv_op", "norm_op", "dropout_op", "nonlin"],
+    }
+
+
+def build_network(architecture: dict[str, Any], channels: int, heads: int) -> nn.Module:
+    name, arguments, imported = (
+        architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import")
+    )
+    if name not in ARCHITECTURES.values() or not {arguments[key] for key in imported} <= _LAYERS:
+        raise SemisegError("its plans name a network or layer that semiseg does not build. Use an unedited model.")
+    return get_network_from_plans(name, arguments, imported, channels, heads, deep_supervision=False)

@@ -1,0 +1,159 @@
+"""`plan-and-preprocess`."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from semiseg.datasets.cases import Case
+from semiseg.datasets.checks import Checked, channel_count, check_origin
+from semiseg.datasets.sources import Origin, absolute, find_source
+from semiseg.datasets.splits import split_patients
+from semiseg.errors import SemisegError
+from semiseg.files import PARTIAL
+from semiseg.images.io import about, read_scan
+from semiseg.parallel import in_threads
+from semiseg.planners.prepared import DRAFTS, MANIFEST, Prepared, save_array
+from semiseg.workspace import PathLike, Workspace, locked
+
+log = logging.getLogger(__name__)
+
+
+def prepare(
+    name: str,
+    *,
+    source: PathLike | None = None,
+    images: PathLike | None = None,
+    labels: PathLike | None = None,
+    patient_pattern: str | None = None,
+    patients: PathLike | None = None,
+    undrawn: str | None = None,
+    workspace: PathLike | None = None,
+) -> Prepared:
+    """Check, plan and preprocess a dataset. Called again, it processes only the cases that have changed."""
+    store = Workspace(workspace)
+    folder = store.dataset_folder(name)
+    if (images is None) != (labels is None):
+        raise SemisegError("--images and --labels go together. Pass both, or --source alone.")
+    origin = Origin(absolute(source), absolute(images), absolute(labels), patient_pattern, absolute(patients), undrawn)
+    if not (source or images) and not (folder / MANIFEST).exists():
+        origin = replace(origin, source=absolute(find_source(name)))
+    with locked(folder):
+        earlier = Prepared.load(folder) if (folder / MANIFEST).exists() else None
+        if earlier and not (source or images):
+            origin = replace(earlier.origin, **{key: value for key, value in vars(origin).items() if value})
+        checked = _check(origin, earlier)
+        log.info("\n".join([*(f"Note: {note}" for note in checked.notes), checked.summary()]))
+        prepared = _plan(Prepared(folder, origin, checked.dataset.description, [], {}, {}, {}, {}), checked, earlier)
+        configuration, reason = prepared.plans["default_configuration"]
+        log.info(_describe(prepared, configuration, reason))
+        _preprocess(prepared, configuration)
+        prepared.save()
+        if not store.unfinished_runs():  # a run may still be reading the older arrays
+            _remove_unused(prepared)
+    return prepared
+
+
+def refreshed(name: str, configuration: str | None, workspace: PathLike | None) -> tuple[Prepared, str]:
+    """A prepared dataset, brought up to date with its source, and the configuration to train."""
+    folder = Workspace(workspace).dataset_folder(name)
+    Prepared.load(folder)
+    with locked(folder):
+        prepared = earlier = Prepared.load(folder)
+        if earlier.origin.folder.exists():
+            prepared = _plan(earlier, _check(earlier.origin, earlier), earlier)
+        else:
+            log.warning(f"{earlier.origin.folder} is gone, so the data is used as it was last preprocessed.")
+        if configuration is None:
+            configuration, reason = prepared.plans["default_configuration"]
+            log.info(f"Configuration: {configuration}, because {reason}.")
+        if configuration not in prepared.plans["configurations"]:
+            choices = " or ".join(prepared.plans["configurations"])
+            raise SemisegError(f"{prepared.name} has no configuration {configuration}. Use {choices}.")
+        _preprocess(prepared, configuration)
+        if prepared != earlier:
+            prepared.save()
+    return prepared, configuration
+
+
+def _check(origin: Origin, earlier: Prepared | None) -> Checked:
+    known = {facts.signature: facts for facts in earlier.facts.values()} if earlier else {}
+    drafts = {path.name for path in (earlier.folder / DRAFTS).glob("*")} if earlier else set()
+    checked = check_origin(origin, known, drafts)
+    if checked.problems:
+        raise SemisegError("\n".join(checked.problems))
+    if not any(any(mask.voxels) for _, mask in checked.masks()):
+        raise SemisegError(f"{origin.labels or origin.folder} has no mask with anything drawn. Label at least one scan.")
+    return checked
+
+
+def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Prepared:
+    from semiseg.planners.fingerprint import FingerprintExtractor
+    from semiseg.planners.planner import Planner, choose_configuration
+
+    dataset, images = checked.dataset, [facts.image for facts in checked.facts.values()]
+    # A role follows the scan, so a held-out patient stays held out even under a new name.
+    roles, keys = dict(earlier.roles if earlier else {}), {}
+    for case in dataset.cases:
+        keys[case] = (f"scan {checked.facts[case.name].image.digest}", f"name {case.name}")
+    split = split_patients(dataset, {c.name: roles[key] for c in keys for key in keys[c][::-1] if key in roles})
+    role_of = {patient: role for role, members in split.items() for patient in members}
+    roles |= {key: role_of[case.patient] for case in keys if case.patient in role_of for key in keys[case]}
+
+    is_ct = 2 * sum(image.is_ct for image in images) > len(images)
+    channels = dataset.description.channels or ["CT" if is_ct else "zscore"] * channel_count(checked)
+    fingerprint = FingerprintExtractor(images).run()
+    plans: dict[str, Any] = Planner(fingerprint, channels, all(image.is_picture for image in images)).plan_experiment()
+    plans |= {"channel_names": channels, "default_configuration": list(choose_configuration(plans))}
+    return replace(
+        prepared,
+        description=dataset.description,
+        cases=dataset.cases,
+        facts=checked.facts,
+        split=split,
+        roles=roles,
+        plans=plans,
+    )
+
+
+def _preprocess(prepared: Prepared, configuration: str) -> None:
+    from semiseg.planners.preprocessor import Preprocessor
+
+    preprocessor = Preprocessor(prepared.plans, configuration)
+
+    def process(case: Case) -> None:
+        scan = read_scan(case.image).with_channels(len(prepared.plans["channel_names"]))
+        with about(case.image):
+            placement = preprocessor.place(scan)
+        if not (path := prepared.image_path(case, configuration)).exists():
+            save_array(path, preprocessor.image(scan, placement))
+        if case.masks:
+            labels = preprocessor.labels(prepared.read_mask(case, scan.grid).indices, placement)
+            save_array(prepared.labels_path(case, configuration), labels[None])
+
+    stale = [case for case in prepared.cases if not all(path.exists() for path in prepared.paths(case, configuration))]
+    for _ in in_threads(process, stale):
+        pass
+    if stale:
+        log.info(f"Preprocessed {len(stale)} of {len(prepared.cases)} cases for {configuration}.")
+
+
+def _remove_unused(prepared: Prepared) -> None:
+    configurations = prepared.plans["configurations"]
+    used = {path for name in configurations for case in prepared.cases for path in prepared.paths(case, name)}
+    for path in {*prepared.folder.glob("*/*.b2nd"), *prepared.folder.rglob(f"{PARTIAL}*")} - used:
+        path.unlink()
+
+
+def _describe(prepared: Prepared, configuration: str, reason: str) -> str:
+    train, val, test = (len(prepared.split[role]) for role in ("train", "val", "test"))
+    plan = prepared.plans["configurations"][configuration]
+    spacing = " x ".join(f"{step:.4g}" for step in plan["spacing"])
+    shape = " x ".join(str(int(size)) for size in np.round(plan["median_image_size_in_voxels"]))
+    held_out = f"{val} for validation, {test} for testing" if val + test else "nothing is held out"
+    return (
+        f"Labelled patients: {train} for training, {held_out}.\n"
+        f"Plan: {configuration}, because {reason}; spacing {spacing} mm, median size {shape}, "
+        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}."
+    )

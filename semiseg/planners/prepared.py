@@ -1,0 +1,107 @@
+"""A dataset as it is stored in the workspace: one manifest, and arrays named by a digest of what went into them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import blosc2
+import numpy as np
+
+from semiseg.datasets.cases import Case, Description
+from semiseg.datasets.facts import Facts
+from semiseg.datasets.sources import Origin
+from semiseg.datasets.splits import Split
+from semiseg.errors import SemisegError
+from semiseg.files import FORMAT_VERSION, atomic, check_version, digest, read_json, write_json
+from semiseg.images.geometry import Grid, Orientation
+from semiseg.images.types import UNKNOWN, Mask, Source
+
+MANIFEST = "manifest.json"
+DRAFTS = "drafts"
+
+
+@dataclass
+class Prepared:
+    folder: Path
+    origin: Origin
+    description: Description
+    cases: list[Case]
+    facts: dict[str, Facts]
+    split: Split
+    roles: dict[str, str]  # of every case that has ever had one, by name and by image digest
+    plans: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def cases_of(self, patients: list[str]) -> list[Case]:
+        """The labelled cases of these patients."""
+        wanted = set(patients)
+        return [case for case in self.cases if case.patient in wanted and case.masks]
+
+    def image_path(self, case: Case, configuration: str) -> Path:
+        image, plan = self.facts[case.name].image, self.plans["configurations"][configuration]
+        settings = [plan[key] for key in ("spacing", "normalization_schemes", "use_mask_for_norm")]
+        key = digest(image.digest, image.shape, image.spacing, settings, self.plans["transpose_forward"])
+        return self.folder / configuration / f"{key}.b2nd"
+
+    def labels_path(self, case: Case, configuration: str) -> Path:
+        image, mask = self.image_path(case, configuration), self.facts[case.name].mask
+        return image.with_name(f"{digest(image.name, mask and mask.digest, self.origin.undrawn)}_seg.b2nd")
+
+    def paths(self, case: Case, configuration: str) -> list[Path]:
+        labels = [self.labels_path(case, configuration)] if case.masks else []
+        return [self.image_path(case, configuration), *labels]
+
+    def read_mask(self, case: Case, grid: Grid) -> Mask:
+        """A case's mask from its source, with undrawn slices unknown if the user declared them so."""
+        mask, facts = case.read_mask(grid), self.facts[case.name].mask
+        if facts and facts.sparse_axis is not None and self.origin.undrawn == "unknown":
+            slices = np.moveaxis(Orientation.anatomical(grid).apply(mask.indices), facts.sparse_axis, 0)
+            slices[~slices.any((1, 2))] = UNKNOWN
+        return mask
+
+    def save(self) -> None:
+        stored = {key: value for key, value in asdict(self).items() if key != "folder"}
+        for case in stored["cases"]:
+            for source in (case["image"], *case["masks"]):
+                source["files"] = [str(path) for path in source["files"]]
+        write_json(self.folder / MANIFEST, {"format": FORMAT_VERSION, **stored})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Prepared":
+        if not (folder / MANIFEST).is_file():
+            raise SemisegError(
+                f"There is no dataset {folder.name} in {folder.parent.parent}. "
+                f"Run `semiseg plan-and-preprocess -d {folder.name}` first."
+            )
+        stored = check_version(read_json(folder / MANIFEST), folder / MANIFEST)
+
+        def source(fields: dict[str, Any]) -> Source:
+            return Source(**fields | {"files": tuple(map(Path, fields["files"]))})
+
+        cases = [
+            Case(case["name"], case["patient"], source(case["image"]), tuple(map(source, case["masks"])))
+            for case in stored["cases"]
+        ]
+        facts = {name: Facts.from_json(fields) for name, fields in stored["facts"].items()}
+        origin, description = Origin(**stored["origin"]), Description.from_json(stored["description"])
+        return cls(folder, origin, description, cases, facts, stored["split"], stored["roles"], stored["plans"])
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    """In nnU-Net's preprocessed format: a (channel, z, y, x) blosc2 array."""
+    compression = blosc2.CParams(codec=blosc2.Codec.LZ4, clevel=1, nthreads=1)
+    chunks = (1, max(1, min(array.shape[1], (1 << 22) // array[0, 0].size)), *array.shape[2:])
+    frame = blosc2.asarray(np.ascontiguousarray(array), chunks=chunks, cparams=compression).to_cframe()
+    with atomic(path) as partial:
+        partial.write_bytes(frame)
+
+
+def open_array(path: Path) -> Any:
+    """An array that is decompressed only when it is indexed."""
+    try:
+        return blosc2.open(str(path), mode="r", dparams=blosc2.DParams(nthreads=1))
+    except (OSError, RuntimeError) as error:
+        raise SemisegError(f"{path} is missing or damaged. Delete it and run plan-and-preprocess again.") from error

@@ -1,0 +1,73 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nnunetv2.preprocessing.cropping.cropping import create_nonzero_mask
+from nnunetv2.preprocessing.normalization import default_normalization_schemes as schemes
+from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
+
+from semiseg.errors import SemisegError
+from semiseg.images.geometry import MAX_VOXELS, Orientation, bounding_box
+from semiseg.images.resampling import has_thick_slices, resample_image, resample_labels, resampled_shape
+from semiseg.images.types import Scan
+
+_MAX_GROWTH = 1000  # resampling to this many times the voxels means a wrong unit
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How a preprocessed image relates to its scan."""
+
+    orientation: Orientation
+    shape: tuple[int, ...]  # oriented, before cropping
+    box: tuple[slice, ...]
+    thick: bool
+    resampled: list[int]
+
+    @property
+    def cropped(self) -> list[int]:
+        return [part.stop - part.start for part in self.box]
+
+
+class Preprocessor(DefaultPreprocessor):
+    """nnU-Net's steps on arrays from our reader. An image is processed without its mask, so no label shows in it."""
+
+    def __init__(self, plans: dict[str, Any], configuration: str) -> None:
+        super().__init__(verbose=False)
+        self.plans, self.plan = plans, plans["configurations"][configuration]
+
+    def place(self, scan: Scan) -> Placement:
+        orientation = Orientation.slices_first(scan.grid, self.plans["transpose_forward"][0])
+        voxels, spacing = orientation.apply(scan.voxels), orientation.spacing(scan.grid)
+        box = bounding_box((voxels != 0).any(0))
+        cropped = [part.stop - part.start for part in box]
+        resampled = resampled_shape(cropped, spacing, self.plan["spacing"])
+        if np.prod(resampled, dtype=float) > min(MAX_VOXELS, _MAX_GROWTH * np.prod(cropped, dtype=float)):
+            raise SemisegError(
+                f"at the model's spacing of {np.round(self.plan['spacing'], 3).tolist()} mm it would have "
+                f"{resampled} voxels. Check its header's spacing and units, or crop it."
+            )
+        thick = has_thick_slices(spacing, self.plan["spacing"])
+        return Placement(orientation, voxels.shape[1:], box, thick, resampled)
+
+    def image(self, scan: Scan, placement: Placement) -> np.ndarray:
+        """Oriented, cropped, normalised and resampled. CT channels stay in Hounsfield units until `window`."""
+        data = placement.orientation.apply(scan.voxels)[:, *placement.box].astype(np.float32, order="C")
+        inside = create_nonzero_mask(data).astype(np.int8) - 1 if any(self.plan["use_mask_for_norm"]) else None
+        for channel, scheme in enumerate(self.plan["normalization_schemes"]):
+            if scheme != "CTNormalization":
+                normalization = getattr(schemes, scheme)(self.plan["use_mask_for_norm"][channel], {})
+                data[channel] = normalization.run(data[channel], inside)
+        return resample_image(data, placement.resampled, placement.thick)
+
+    def window(self, image: np.ndarray) -> np.ndarray:
+        """Normalise CT channels in place. Their window comes from a run's labels, so it is never stored in the data."""
+        for channel, scheme in enumerate(self.plan["normalization_schemes"]):
+            if scheme == "CTNormalization":
+                statistics = self.plans["foreground_intensity_properties_per_channel"][str(channel)]
+                schemes.CTNormalization(False, statistics).run(image[channel])
+        return image
+
+    def labels(self, indices: np.ndarray, placement: Placement) -> np.ndarray:
+        cropped = placement.orientation.apply(indices)[placement.box]
+        return resample_labels(cropped, placement.resampled, placement.thick)

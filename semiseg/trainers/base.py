@@ -1,0 +1,151 @@
+"""What a method builds on. A method says what its networks are and what one step computes, and nothing else."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from semiseg.devices import channels_last, has_bfloat16
+from semiseg.engine.objective import Objective
+from semiseg.engine.optimiser import Optimiser, follow
+from semiseg.networks.build import build_network
+from semiseg.perturbations.intensity import fast_intensity, paper_intensity
+from semiseg.perturbations.patches import Patches, space
+from semiseg.trainers.loop import Loop
+from semiseg.trainers.options import COMMON, PAPER, Option
+
+Losses = dict[str, Tensor]
+
+
+class Trainer(Loop):
+    """Override `losses`, and `build` if there is more than one network.
+
+    A step is captured as a graph, so it must keep its shapes fixed and never read a tensor's value in Python.
+    """
+
+    reference = ""  # the paper
+    caveat = ""  # shown after the name wherever results are
+    options: dict[str, Option] = COMMON
+    fast: dict[str, Any] = {}  # settings that differ from the options' defaults, by recipe
+    paper: dict[str, Any] = PAPER
+    initial_weights: Mapping[str, Tensor] | None = None
+
+    @classmethod
+    def title(cls) -> str:
+        return f"{cls.__name__} ({cls.caveat})" if cls.caveat else cls.__name__
+
+    @classmethod
+    def unlabeled_multiple(cls, settings: dict[str, Any]) -> int:
+        """The unlabelled batch must be a multiple of this."""
+        return 1
+
+    @classmethod
+    def validate(cls, settings: dict[str, Any]) -> None:
+        """Refuse settings that contradict each other."""
+
+    def build(self) -> None:
+        self.student = self.new_network()
+        self.optimizer = self.new_optimiser(self.student)
+        self.export(self.student)
+
+    def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
+        """The terms of one step's loss, each with its weight applied."""
+        raise NotImplementedError
+
+    def labeled_losses(self, labeled: Patches) -> Losses:
+        """The same for a step without unlabelled images."""
+        return {"labelled loss": self.objective(self.logits(self.student, labeled.image), labeled)}
+
+    def after_update(self) -> None:
+        """Called after the optimiser's step; the place to move a teacher."""
+
+    def update(self, labeled: Patches, unlabeled: Tensor | None) -> None:
+        labeled = labeled._replace(image=self.augmented(labeled.image))
+        losses = self.labeled_losses(labeled) if unlabeled is None else self.losses(labeled, unlabeled)
+        for name, loss in losses.items():
+            self.tally.add(name, loss)
+        self.optimizer.step(torch.stack(list(losses.values())).sum())
+        self.after_update()
+        follow(self.network, self._exported[0], self.decay(self.settings["average"]))
+
+    # Networks
+
+    def new_network(self, fresh: bool = False) -> Any:
+        """The run's U-Net: from `--init-from` if that was given, unless `fresh`."""
+        network = build_network(self.plan["architecture"], len(self.plans["channel_names"]), self.heads.count)
+        if self.initial_weights and not fresh:
+            network.load_state_dict(self.initial_weights)
+        return network.to(self.device, memory_format=channels_last(len(self.plan["patch_size"])))  # type: ignore[call-overload]
+
+    def new_optimiser(self, *networks: nn.Module) -> Optimiser:
+        return Optimiser(networks, self.settings["optimizer"], self.rate)
+
+    def export(self, network: nn.Module) -> None:
+        """Make this network's weight average, `self.network`, the model that the run delivers."""
+        self._exported = [network]
+        self.network = frozen_copy(network).eval()
+
+    def decay(self, limit: float = 0.99) -> Tensor:
+        """An average's decay, lower at first so that it forgets the initial weights."""
+        return (1 - 1 / (self.done + 1)).clamp(max=limit)
+
+    def autocast(self) -> torch.autocast:
+        kind = "cuda" if self.device.type == "cuda" else "cpu"
+        return torch.autocast(kind, torch.bfloat16, has_bfloat16(self.device), cache_enabled=False)
+
+    def logits(self, network: Any, inputs: Any) -> Tensor:
+        with self.autocast():
+            return as_float(network(inputs))
+
+    def predict(self, network: Any, inputs: Any) -> Tensor:
+        return self.heads.probabilities(self.logits(network, inputs))
+
+    def together(self, network: nn.Module, *images: Tensor) -> tuple[Tensor, ...]:
+        """Logits of several batches from one pass, so that batch norm cannot tell them apart."""
+        return self.logits(network, torch.cat(images)).split([len(image) for image in images])
+
+    # Targets and views
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.heads, published_dice=not self.is_fast)
+
+    @property
+    def is_fast(self) -> bool:
+        return self.settings["augmentation"] == "fast"
+
+    def pseudo_label(self, image: Tensor, probabilities: Tensor, threshold: float = 0.0) -> Patches:
+        """Hard labels, weighted 0 below the confidence threshold. Their shares are shown and watched for collapse."""
+        target, confidence = self.heads.hard(probabilities.detach())
+        weight = (confidence >= threshold).to(target.dtype)
+        axes = (0, *space(target))
+        self.tally.add("share", target[:, self.heads.foreground].mean(axes))
+        self.tally.add("sure", (target * weight)[:, self.heads.foreground].mean(axes))
+        return Patches(image, target, weight)
+
+    def augmented(self, image: Tensor) -> Tensor:
+        """The default recipe changes the intensities of whatever a learner sees; the papers' does not."""
+        return fast_intensity(image) if self.is_fast else image
+
+    def strong(self, image: Tensor) -> Tensor:
+        """For methods whose own mechanism is a strong view."""
+        return fast_intensity(image) if self.is_fast else paper_intensity(image)
+
+    def ramp(self) -> Tensor:
+        """SSL4MIS's rise from 0 to 1 over the run."""
+        return (-5 * (1 - self.progress).square()).exp()
+
+
+def frozen_copy(network: nn.Module) -> nn.Module:
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+def as_float(logits: Tensor) -> Tensor:
+    """Channels first as well: a softmax over a few channels-last values is slow on a CPU."""
+    return logits.to(torch.promote_types(logits.dtype, torch.float32), memory_format=torch.contiguous_format)
+
+
+def squared_error(first: Tensor, second: Tensor) -> Tensor:
+    return (first - second).square().mean()

@@ -1,0 +1,27 @@
+from torch import Tensor
+
+from semiseg.perturbations.patches import Patches
+from semiseg.trainers.base import Losses
+from semiseg.trainers.mixing import MixingTrainer
+from semiseg.trainers.options import PAPER
+
+
+class EMASM2C(MixingTrainer):
+    """The default. A weight-averaged teacher labels clean images, and the student learns them mixed by SM²C."""
+
+    reference = "ours, from SM²C and Mean Teacher"
+    fast = {"mosaic": False, "pretraining": 0.15}
+    paper = PAPER | {"mosaic": False, "average": 0.99}
+
+    def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
+        teacher = self.predict(self.network, unlabeled)
+        mixed = self.mixed(self.pseudo_label(unlabeled, teacher, self.settings["threshold"]))
+        if mixed.image.shape[1:] == labeled.image.shape[1:]:
+            on_labeled, on_mixed = self.together(self.student, labeled.image, mixed.image)
+        else:
+            on_labeled, on_mixed = (self.logits(self.student, patches.image) for patches in (labeled, mixed))
+        weight = self.settings["consistency"] * (self.progress / 0.1).clamp(max=1).square()
+        return {
+            "labelled loss": self.objective(on_labeled, labeled),
+            "mixed loss": weight * self.objective(on_mixed, mixed),
+        }
