@@ -43,7 +43,9 @@ class Workspace:
                 return folder
         if str(run) in self.unfinished_runs():
             raise SemisegError(f"The run {run} has not finished. Repeat its train command with --resume.")
-        raise SemisegError(f"{run} is no run in {self.root} and no semiseg model folder. `semiseg runs` lists the runs.")
+        raise SemisegError(
+            f"{run} is no run in {self.root} and no semiseg model folder. `semiseg runs` lists the runs."
+        )
 
     def newest_run(self) -> Path:
         runs = self.finished_runs()

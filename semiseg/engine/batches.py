@@ -39,9 +39,12 @@ class Batches:
         self.view = FAST_VIEW if settings["augmentation"] == "fast" else PAPER_VIEW
         self.membership = heads_of(plans).membership().to(device)
         self.sizes = settings["labeled_batch"], settings["unlabeled_batch"] * unlabeled_draws
-        self.anchors = torch.zeros(sum(self.sizes), 1 + 2 * len(self.patch), dtype=torch.int64, device=device)
+        self.anchors = torch.zeros(sum(self.sizes), 1 + 4 * len(self.patch), dtype=torch.int64, device=device)
+        self.allowed = torch.ones(self.sizes[1], 1, *self.patch, device=device)  # where pseudo-labels may be foreground
 
-        memory = settings["pool_mb"] * 2**20 or memory_bytes(device) / 4 / (distributed.world_size() if device.type == "cpu" else 1)
+        memory = settings["pool_mb"] * 2**20 or memory_bytes(device) / 4 / (
+            distributed.world_size() if device.type == "cpu" else 1
+        )
         capacity = max(2, int(memory / (2 * data.labeled[0].shape[0] + 1)))
         self.monitored: dict[str, Patches] = {}
         if data.validation:
@@ -67,8 +70,11 @@ class Batches:
         return self.labeled.cut_patches(anchors, self._matrices(anchors), self.patch, self.membership)
 
     def cut_unlabeled(self) -> Tensor | None:
+        if self.unlabeled is None:
+            return None
         anchors = self.anchors[self.sizes[0] :]
-        return self.unlabeled.cut_images(anchors, self._matrices(anchors), self.patch) if self.unlabeled else None
+        images, self.allowed = self.unlabeled.cut_images(anchors, self._matrices(anchors), self.patch)
+        return images
 
     def is_finite(self) -> bool:
         return all(pool.images.isfinite().all() for pool in self.pools)

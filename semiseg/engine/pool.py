@@ -22,6 +22,7 @@ class Volume:
     """A preprocessed case. An unlabelled one has no way to reach a label."""
 
     shape: tuple[int, ...]  # (channel, z, y, x)
+    voxel_volume: float
     image: Callable[[], np.ndarray]
     labels: Callable[[], np.ndarray] | None = None
 
@@ -68,6 +69,7 @@ class Pool:
         self.labels = torch.zeros(size if volumes[0].labels else 0, dtype=torch.uint8, device=device)
         self.offsets: dict[int, int] = {}  # of the volumes on the device
         self.spots: dict[int, Spots] = {}
+        self.boxes: dict[int, list[list[int]]] = {}  # where a survey allows foreground: first and last (z, y, x)
         self._current: int | None = None
         self._coming: dict[int, Future[_Shift]] = {}
         self._reader = workers(1)
@@ -95,34 +97,41 @@ class Pool:
         volume, start = self.volumes[index], self.offsets[index]
         return self.images[start : start + volume.voxels].T.reshape(volume.shape)
 
-    def cut_images(self, anchors: Tensor, matrices: Tensor, patch: tuple[int, ...]) -> Tensor:
-        return _blend(self.images, *_corners(anchors, matrices, patch))
+    def cut_images(self, anchors: Tensor, matrices: Tensor, patch: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """The images, and 1 where they lie inside their anchors' boxes."""
+        offset, size, centre, first, last = _columns(anchors, len(patch))
+        places = positions(matrices, centre, patch)
+        inside = torch.stack([(place >= low) & (place <= high) for place, low, high in zip(places, first, last)])
+        return _blend(self.images, *_corners(offset, size, places)), inside.all(0)[:, None].float()
 
     def cut_patches(self, anchors: Tensor, matrices: Tensor, patch: tuple[int, ...], membership: Tensor) -> Patches:
         """Labels are interpolated as one-hot maps. Outside a volume is background."""
-        indices, weights = _corners(anchors, matrices, patch)
+        offset, size, centre, *_ = _columns(anchors, len(patch))
+        indices, weights = _corners(offset, size, positions(matrices, centre, patch))
         classes = self.labels.index_select(0, indices.flatten()).view(indices.shape).long()
         blended = _blend(membership - membership[0], classes, weights) + membership[0].view(-1, *[1] * len(patch))
         target, known = blended[:, :-1], blended[:, -1:]
         return Patches(_blend(self.images, indices, weights), target / known.clamp_min(1e-3), known)
 
 
-def _corners(anchors: Tensor, matrices: Tensor, patch: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The buffer indices and weights of linear interpolation, each (2^d, batch, *patch).
+def _columns(anchors: Tensor, dimensions: int) -> tuple[Tensor, ...]:
+    """The fields that `draw_anchors` packs. All but the centre broadcast against (batch, *patch)."""
+    spread = anchors.T.reshape(-1, len(anchors), *[1] * dimensions)
+    size, _, first, last = spread[1:].split(dimensions)
+    return spread[0], size, anchors[:, 1 + dimensions : 1 + 2 * dimensions] / 2, first, last
 
-    An anchor is (offset, *size, *centre), with the centre in half voxels.
-    """
-    dimensions = len(patch)
-    columns = anchors.T.reshape(-1, len(anchors), *[1] * dimensions)
-    indices, weights = torch.zeros_like(columns[:1]), torch.ones_like(columns[:1], dtype=torch.float32)
-    for position, size in zip(positions(matrices, anchors[:, -dimensions:] / 2, patch), columns[1:]):
+
+def _corners(offset: Tensor, sizes: Tensor, places: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The buffer indices and weights of linear interpolation, each (2^d, batch, *patch)."""
+    indices, weights = torch.zeros_like(offset[None]), torch.ones_like(offset[None], dtype=torch.float32)
+    for position, size in zip(places, sizes):
         lower = position.floor()
         ends = torch.stack([lower, lower + 1])
         inside = ends.clamp_min(0).minimum(size - 1)
         shares = (1 - (ends - position).abs()) * (ends == inside)
         indices = (indices[:, None] * size + inside.long()).flatten(0, 1)
         weights = (weights[:, None] * shares).flatten(0, 1)
-    return indices + columns[0], weights
+    return indices + offset, weights
 
 
 def _blend(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:

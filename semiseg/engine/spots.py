@@ -13,6 +13,7 @@ Spots = np.ndarray  # (class, spot, zyx), for the classes that a volume has
 _SPOTS_PER_CLASS = 256
 _SCATTER = 0.25  # of the patch, either way
 _OVERHANG = 0.06
+_NO_BOX = [[-(2**31)] * 3, [2**31] * 3]
 
 
 def find_spots(indices: np.ndarray) -> Spots:
@@ -37,13 +38,13 @@ def draw_anchors(
     random: np.random.Generator,
     sides: dict[int, float],
 ) -> np.ndarray:
-    """Rows of (offset, *size, *centre in half voxels). A share `foreground` of them lie near a spot.
+    """Rows of (offset, *size, *centre in half voxels, *box's first, *box's last).
 
-    `sides` has an entry for each sided axis: the relative position that all patches of one step share, so that
+    A share `foreground` of them lie near a spot. `sides` has an entry for each sided axis: the relative position that all patches of one step share, so that
     nothing pasted between them changes side. The first patch fills in those that are NaN.
     """
     dimensions, size = len(patch), np.array(patch)
-    resident = list(pool.offsets)
+    resident = [index for index in pool.offsets if index in pool.spots] or list(pool.offsets)
     spotted = [index for index in resident if len(pool.spots.get(index, ()))]
     rows = []
     for _ in range(count):
@@ -69,5 +70,7 @@ def draw_anchors(
         plane = 0 if dimensions == 3 else int(np.clip(round(centre[0]), 0, shape[0] - 1))
         # Unturned patches then fall on whole voxels, and are not blurred.
         doubled = 2 * (inside - (size - 1) / 2).round() + size - 1
-        rows.append([pool.offsets[index] + plane * shape[1] * shape[2], *shape[-dimensions:], *doubled])
-    return np.array(rows, np.int64).reshape(count, 1 + 2 * dimensions)
+        first, last = (corner[-dimensions:] for corner in pool.boxes.get(index, _NO_BOX))
+        offset = pool.offsets[index] + plane * shape[1] * shape[2]
+        rows.append([offset, *shape[-dimensions:], *doubled, *first, *last])
+    return np.array(rows, np.int64)

@@ -23,7 +23,9 @@ class Watchdog:
         dice = np.nan_to_num(dice)
         learned = self.best_dice > _LEARNED_DICE
         usual = np.array([np.median(history) if history else 0 for history in self.shares])
-        relative = np.ones(len(dice)) if shares is None else np.divide(shares, usual, np.ones(len(dice)), where=usual > 0)
+        relative = (
+            np.ones(len(dice)) if shares is None else np.divide(shares, usual, np.ones(len(dice)), where=usual > 0)
+        )
         self.lost = np.flatnonzero(learned & ((dice < _FORGOTTEN * self.best_dice) | (relative < _VANISHED))).tolist()
         self.best_dice = np.maximum(self.best_dice, dice)
         # A collapse is gradual, so the weights to fall back on come from before any sign of it.

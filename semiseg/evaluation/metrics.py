@@ -50,5 +50,7 @@ def _surface(mask: np.ndarray, axes: list[int]) -> np.ndarray:
     padded, inner = np.pad(mask, 1), mask.copy()
     for axis in axes:
         for start in (0, 2):
-            inner &= padded[tuple(slice(start, start + n) if k == axis else slice(1, -1) for k, n in enumerate(mask.shape))]
+            inner &= padded[
+                tuple(slice(start, start + n) if k == axis else slice(1, -1) for k, n in enumerate(mask.shape))
+            ]
     return mask & ~inner

@@ -136,7 +136,10 @@ def _group_series(listing: Listing, files: list[Path], base: Path) -> None:
                     listing.notes.append(f"{path}: skipped, because a DICOM {header.Modality} is not a scan.")
                 else:
                     series[uid].append(path)
-                    described[uid] = patient, f"{header.get('SeriesNumber') or ''} {header.get('SeriesDescription', '')}"
+                    described[uid] = (
+                        patient,
+                        f"{header.get('SeriesNumber') or ''} {header.get('SeriesDescription', '')}",
+                    )
         except SemisegError as error:
             listing.problems.append(str(error))
     folders = {uid: Path(os.path.commonpath([path.parent for path in paths])) for uid, paths in series.items()}

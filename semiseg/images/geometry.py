@@ -44,7 +44,9 @@ class Grid:
         size, spacing = ("x".join(f"{value:.5g}" for value in row[::-1]) for row in (self.shape, self.spacing))
         if not self.placed:
             return f"{size} pixels" + (f" with EXIF orientation {self.exif_orientation}" * (self.exif_orientation != 1))
-        axes = "".join(("LPS" if step[(k := abs(step).argmax())] > 0 else "RAI")[k] for step in self.affine[:3, 2::-1].T)
+        axes = "".join(
+            ("LPS" if step[(k := abs(step).argmax())] > 0 else "RAI")[k] for step in self.affine[:3, 2::-1].T
+        )
         return f"{size} voxels of {spacing} mm, axes {axes}, origin {self.affine[:3, 3].round(2).tolist()}"
 
 

@@ -125,8 +125,8 @@ def _decode(scan: Scan, ending: str) -> Mask:
 
 
 def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan) -> None:
-    """Write (frame, z, y, x) class indices in the user's values, with the geometry of `like`."""
-    write_voxels(path, np.concatenate([label_values.encode(frame, labels) for frame in frames]), like)
+    """Write (frame, z, y, x) class indices in the user's values, with the geometry of `like`. Not atomic."""
+    _format(path).write(path, np.concatenate([label_values.encode(frame, labels) for frame in frames]), like)
 
 
 def write_voxels(path: Path, voxels: np.ndarray, like: Scan) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from semiseg.images.geometry import bounding_box
 
+ORDINARY = 0.5  # an object is of ordinary size from this share of the smallest in the training masks
+
 
 def remove_specks(indices: np.ndarray, limits: Sequence[float], voxel_volume: float) -> np.ndarray:
     """Drop each class's objects that are below its limit in mm³, except the largest."""

@@ -25,6 +25,10 @@ class Heads:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.regions else logits.softmax(1)
 
+    def distribution(self, probabilities: Tensor) -> Tensor:
+        """Channels that sum to 1, for entropies and divergences. A region is a choice between two."""
+        return torch.cat([probabilities, 1 - probabilities], 1) / self.count if self.regions else probabilities
+
     def hard(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """Targets of 0 and 1 for a (batch, head, *space) tensor, and the confidence in them."""
         if self.regions:

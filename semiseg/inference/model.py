@@ -83,6 +83,7 @@ class Model:
             if member.contract != self._members[0].contract:
                 raise SemisegError(f"{folder} and {folders[0]} differ in classes or channels. Use them one at a time.")
         self.training: dict[str, Any] = self._members[0].plans["semiseg"]
+        self.windows = self._members[0].windows
 
     def digest(self) -> str:
         return digest([file_digest(folder / name) for folder in self.folders for name in (WEIGHTS, "plans.json")])

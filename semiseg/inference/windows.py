@@ -25,6 +25,7 @@ _DOUBT = 0.05
 class Windows:
     def __init__(self, network: nn.Module, plan: dict[str, Any], heads: Heads, device: torch.device) -> None:
         self.heads, self.device, self.dimensions = heads, device, len(plan["patch_size"])
+        self.spacing: list[float] = plan["spacing"]
         self.patch = [1, *plan["patch_size"]][-3:]
         self.multiple = [1, *np.prod(plan["architecture"]["arch_kwargs"]["strides"], 0).tolist()][-3:]
         self.dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32

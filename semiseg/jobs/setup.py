@@ -162,6 +162,8 @@ class Setup:
             "file_ending": mask_ending(self.labeled_cases[0].image).lower(),
             "appearance": typical([image.appearance for image in seen]),
             "volumes": anatomy.volumes,
+            "compact": anatomy.compact,
+            "single_objects": anatomy.single_objects,
             "speck_limits": [0.0] * len(self.classes),
             "usual_score": 0.0,
         }
@@ -173,7 +175,7 @@ class Setup:
         if "CTNormalization" not in plan["normalization_schemes"]:
             return {str(channel): {} for channel in range(len(plan["normalization_schemes"]))}
         cases = ((self._stored_image(case), self._stored_labels(case)) for case in self.labeled_cases)
-        return FingerprintExtractor.foreground_intensities((image, (0 < y) & (y < UNKNOWN)) for image, y in cases)
+        return FingerprintExtractor.foreground_intensities((image, (y > 0) & (y < UNKNOWN)) for image, y in cases)
 
     def _continuing(self, plans: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
         """Keep the network, and the spacing and CT window that its weights are used to."""
@@ -185,7 +187,9 @@ class Setup:
         if any(differences.values()):
             what = " and ".join(name for name in differences if differences[name])
             raise SemisegError(f"The model given to --init-from differs in its {what}. Train without it.")
-        kept = {key: earlier["configurations"][self.configuration][key] for key in ("architecture", "patch_size", "spacing")}
+        kept = {
+            key: earlier["configurations"][self.configuration][key] for key in ("architecture", "patch_size", "spacing")
+        }
         window = "foreground_intensity_properties_per_channel"
         configurations = {self.configuration: plans["configurations"][self.configuration] | kept}
         return plans | {"configurations": configurations, window: earlier[window]}
@@ -196,6 +200,7 @@ class Setup:
         shape, thick = resampled_shape(stored, spacing, preprocessor.plan["spacing"]), has_thick_slices(spacing)
         return Volume(
             (channels, *shape),
+            float(np.prod(np.multiply(stored, spacing) / shape)),
             lambda: preprocessor.window(resample_image(self._stored_image(case), shape, thick)),
             (lambda: resample_labels(self._stored_labels(case), shape, thick)) if labeled else None,
         )

@@ -1,10 +1,11 @@
 """Swin-UNet (Cao et al., 2022), from timm's Swin Transformer blocks."""
 
-import timm
 import torch
 from timm.models.swin_transformer import SwinTransformerStage
 from torch import Tensor, nn
 from torch.nn import functional
+
+from semiseg.networks.extractor import timm_stages
 
 _TINY_WIDTH = 96
 _STRIDE = 32
@@ -18,10 +19,9 @@ class SwinUNet(nn.Module):
         super().__init__()
         self.size = [-(-size // _STRIDE) * _STRIDE for size in patch[-2:]]
         attention_heads = [max(1, width // 32) * 2**stage for stage in range(4)]
-        self.encoder = timm.create_model(
+        self.encoder = timm_stages(
             "swin_tiny_patch4_window7_224",
             pretrained=pretrained,
-            features_only=True,
             in_chans=channels,
             img_size=self.size,
             embed_dim=width,

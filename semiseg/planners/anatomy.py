@@ -23,13 +23,14 @@ class Anatomy:
     sided_axes: list[int]
     smallest_object: list[float]  # per class, in mm³
     single_objects: bool  # no class ever has two objects
+    compact: bool  # in every case, all foreground is one body
     volumes: list[list[float]]  # per case and class, in mm³
 
 
 def study(cases: Iterable[tuple[np.ndarray, Sequence[float]]], classes: int) -> Anatomy:
     """`cases` are (z, y, x) class indices with their spacing."""
     extents, volumes, thickness, objects, sides = [], [], defaultdict(list), defaultdict(list), defaultdict(list)
-    single_objects = True
+    single_objects = compact = True
     for indices, spacing in cases:
         indices = np.where(indices == UNKNOWN, 0, indices)
         indices = np.pad(indices[bounding_box(indices > 0)], 1)
@@ -37,10 +38,10 @@ def study(cases: Iterable[tuple[np.ndarray, Sequence[float]]], classes: int) -> 
         boxes = {index: box for index, box in enumerate(find_objects(indices), 1) if box}
         if boxes:
             extents.append((np.array(indices.shape) - 2) * spacing)
+        compact &= bool(boxes) and len(_object_sizes(indices > 0)) == 1
         for index, box in boxes.items():
             mask = np.pad(indices[box] == index, 1)
-            sizes = cc3d.statistics(cc3d.connected_components(mask))["voxel_counts"][1:]
-            sizes = sizes[sizes >= min(_SPECK_VOXELS, sizes.max())]
+            sizes = _object_sizes(mask)
             objects[index] += list(sizes * np.prod(spacing))
             single_objects &= len(sizes) == 1
             volumes[-1][index - 1] = float(mask.sum() * np.prod(spacing))
@@ -57,8 +58,15 @@ def study(cases: Iterable[tuple[np.ndarray, Sequence[float]]], classes: int) -> 
         sided_axes=sorted(sided),
         smallest_object=[float(min(objects[index + 1], default=0)) for index in range(classes)],
         single_objects=bool(single_objects),
+        compact=compact,
         volumes=volumes,
     )
+
+
+def _object_sizes(mask: np.ndarray) -> np.ndarray:
+    """In voxels, without the slips of a brush."""
+    sizes = cc3d.statistics(cc3d.connected_components(mask))["voxel_counts"][1:]
+    return sizes[sizes >= min(_SPECK_VOXELS, sizes.max())]
 
 
 def _mirror_axis(

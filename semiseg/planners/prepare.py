@@ -84,7 +84,9 @@ def _check(origin: Origin, earlier: Prepared | None) -> Checked:
     if checked.problems:
         raise SemisegError("\n".join(checked.problems))
     if not any(any(mask.voxels) for _, mask in checked.masks()):
-        raise SemisegError(f"{origin.labels or origin.folder} has no mask with anything drawn. Label at least one scan.")
+        raise SemisegError(
+            f"{origin.labels or origin.folder} has no mask with anything drawn. Label at least one scan."
+        )
     return checked
 
 

@@ -54,5 +54,7 @@ def find_trainer(name: "str | type[Trainer]") -> "type[Trainer]":
     classes = [value for value in runpy.run_path(name, run_name="user_trainer").values() if isinstance(value, type)]
     own = [value for value in classes if issubclass(value, Trainer) and value.__module__ == "user_trainer"]
     if len(own) != 1:
-        raise SemisegError(f"{name} defines {len(own)} subclasses of semiseg.trainers.base.Trainer. Define exactly one.")
+        raise SemisegError(
+            f"{name} defines {len(own)} subclasses of semiseg.trainers.base.Trainer. Define exactly one."
+        )
     return own[0]

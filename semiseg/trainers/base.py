@@ -33,7 +33,7 @@ class Trainer(Loop):
     initial_weights: Mapping[str, Tensor] | None = None
 
     @classmethod
-    def title(cls) -> str:
+    def title(cls, settings: dict[str, Any]) -> str:
         return f"{cls.__name__} ({cls.caveat})" if cls.caveat else cls.__name__
 
     @classmethod
@@ -116,14 +116,27 @@ class Trainer(Loop):
     def is_fast(self) -> bool:
         return self.settings["augmentation"] == "fast"
 
-    def pseudo_label(self, image: Tensor, probabilities: Tensor, threshold: float = 0.0) -> Patches:
-        """Hard labels, weighted 0 below the confidence threshold. Their shares are shown and watched for collapse."""
+    def pseudo_label(self, image: Tensor, probabilities: Tensor, threshold: float = 0.0, draw: int = 0) -> Patches:
+        """Hard labels for the step's unlabelled batch number `draw`, weighted 0 below the confidence threshold.
+
+        Far from the anatomy they are background (see survey.py). Their shares are shown and watched for collapse.
+        """
+        allowed = self.batches.allowed.chunk(self.unlabeled_draws)[draw]
+        background = self.batches.membership[0, :-1].view(-1, *[1] * (image.ndim - 2))
+        target, confidence = self.heads.hard(background.lerp(probabilities.detach(), allowed))
+        return self._counted(Patches(image, target, (confidence >= threshold).to(target.dtype)))
+
+    def watched(self, probabilities: Tensor, kept: Tensor | None = None) -> Tensor:
+        """Do the same bookkeeping for soft targets, and return them."""
         target, confidence = self.heads.hard(probabilities.detach())
-        weight = (confidence >= threshold).to(target.dtype)
-        axes = (0, *space(target))
-        self.tally.add("share", target[:, self.heads.foreground].mean(axes))
-        self.tally.add("sure", (target * weight)[:, self.heads.foreground].mean(axes))
-        return Patches(image, target, weight)
+        self._counted(Patches(target, target, torch.ones_like(confidence) if kept is None else kept))
+        return probabilities
+
+    def _counted(self, pseudo: Patches) -> Patches:
+        axes = (0, *space(pseudo.target))
+        self.tally.add("share", pseudo.target.mean(axes)[self.heads.foreground])
+        self.tally.add("sure", (pseudo.target * pseudo.weight).mean(axes)[self.heads.foreground])
+        return pseudo
 
     def augmented(self, image: Tensor) -> Tensor:
         """The default recipe changes the intensities of whatever a learner sees; the papers' does not."""
@@ -133,8 +146,16 @@ class Trainer(Loop):
         """For methods whose own mechanism is a strong view."""
         return fast_intensity(image) if self.is_fast else paper_intensity(image)
 
+
+class RampedTrainer(Trainer):
+    """A method from SSL4MIS, whose unlabelled term rises over the whole run."""
+
+    options = COMMON | {"consistency": Option(0.1, "final weight of the unlabelled term")}
+
+    def weight(self) -> Tensor:
+        return self.settings["consistency"] * self.ramp()
+
     def ramp(self) -> Tensor:
-        """SSL4MIS's rise from 0 to 1 over the run."""
         return (-5 * (1 - self.progress).square()).exp()
 
 

@@ -47,6 +47,7 @@ class Loop(nnUNetTrainer):
     """Runs whatever a subclass's `build` creates and its `update` computes."""
 
     network: nn.Module  # the one to export
+    also_scored: dict[str, nn.Module] = {}  # on the validation patches, at the end
     unlabeled_draws = 1  # unlabelled batches per step
 
     def __init__(self, plans: dict, configuration: str, fold: int, dataset_json: dict, device: torch.device) -> None:
@@ -99,7 +100,7 @@ class Loop(nnUNetTrainer):
     def attach(self, data: TrainingData) -> None:
         """Put the data on the device and build the networks."""
         self.batches = Batches(data, self.plans, self.unlabeled_draws, self.device)
-        self.survey = Survey(self.batches.unlabeled) if self.batches.unlabeled else None
+        self.survey = Survey(self.batches.unlabeled, self.plans) if self.batches.unlabeled else None
         self.initialize()
 
     def fit(self, folder: Path) -> Outcome:
@@ -119,7 +120,10 @@ class Loop(nnUNetTrainer):
         """Time a few steps of each phase, and undo them."""
         total = 0.0
         with undone(self.state):
-            for first, count in ((0, self.pretraining_steps), (self.pretraining_steps, self.steps - self.pretraining_steps)):
+            for first, count in (
+                (0, self.pretraining_steps),
+                (self.pretraining_steps, self.steps - self.pretraining_steps),
+            ):
                 self.step, times = first, []
                 while count and (len(times) < 3 or (sum(times[1:]) < 1 and len(times) < 30)):
                     started = time.monotonic()
@@ -198,10 +202,14 @@ class Loop(nnUNetTrainer):
         self.network.eval()
 
     def validation_step(self, batch: dict[str, Patches]) -> dict[str, list[float]]:
-        return {f"{name} Dice": self._dice(patches) for name, patches in batch.items()}
+        scores = {f"{name} Dice": self._dice(self.network, patches) for name, patches in batch.items()}
+        if self.step == self.steps and "validation" in batch:
+            for name, network in self.also_scored.items():
+                scores[f"{name}'s validation Dice"] = self._dice(network.eval(), batch["validation"])
+        return scores
 
-    def _dice(self, patches: Patches) -> list[float]:
-        logits = torch.cat([self.logits(self.network, image) for image in patches.image.split(self.batches.sizes[0])])
+    def _dice(self, network: nn.Module, patches: Patches) -> list[float]:
+        logits = torch.cat([self.logits(network, image) for image in patches.image.split(self.batches.sizes[0])])
         predicted = self.heads.hard(self.heads.probabilities(logits))[0] * patches.weight
         true, axes = patches.target * patches.weight, (0, *space(logits))
         dice = 2 * (predicted * patches.target).sum(axes) / (predicted + true).sum(axes)

@@ -44,7 +44,9 @@ class MixingTrainer(Trainer):
             # An object that is turned or mirrored could pass for its twin on the other side.
             unturned = replace(freedom, mirror_axes=()) if freedom.sided_axes else freedom
             probability, moves = 0.6 if self.is_fast else None, jitter if settings["jitter"] else None
-            patches = sm2c.paste_objects(patches, settings["sigma"], self.heads.foreground, probability, moves, unturned)
+            patches = sm2c.paste_objects(
+                patches, settings["sigma"], self.heads.foreground, probability, moves, unturned
+            )
         elif mix in ("cutmix", "cowmix", "classmix"):
             donor = patches.rolled(1)
             masks = {

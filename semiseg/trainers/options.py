@@ -27,7 +27,9 @@ class Option:
             value = _BOOLEANS[text.lower()] if kind is bool else kind(text.lower() if self.choices else text)
         except (KeyError, ValueError):
             value = None
-        in_range = kind not in (int, float) or (value is not None and self.low <= value <= self.high and value < math.inf)
+        in_range = kind not in (int, float) or (
+            value is not None and self.low <= value <= self.high and value < math.inf
+        )
         if value is None or not in_range or (self.choices and value not in self.choices):
             raise SemisegError(f"{name}={text} is not valid. Use {self.allowed()}.")
         return value
@@ -53,6 +55,7 @@ COMMON = {
     "patch": Option(0, "a patch has the voxels of a square or cube with this edge", 16, 2048, planned=True),
     "coarsen": Option(0.0, "multiply the spacing by this; 0 decides from the anatomy's size", 0, 64),
     "foreground": Option(0.8, "share of patches cut near labelled or predicted foreground", 0, 1),
+    "confine": Option(True, "if every mask is one body, make pseudo-labels far from it background"),
     "mirror": Option("auto", "mirror and turn freely; auto looks for sided classes", choices=("auto", "on", "off")),
     "network": Option("plain", "nnU-Net's U-Net, or the papers'", choices=("plain", "reference")),
     "width": Option(16, "channels of the first stage", 2, 256),

@@ -1,0 +1,48 @@
+"""Options and output that several commands share."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from semiseg.errors import SemisegError
+
+WorkspaceOption = Annotated[
+    Path | None,
+    Option("--workspace", help="Where datasets and runs are kept: SEMISEG_WORKSPACE or ./semiseg-workspace."),
+]
+Device = Annotated[str | None, Option(metavar="cuda|cpu|mps", help="By default CUDA if there is one, or else the CPU.")]
+Images = Annotated[Path, Option(help="Folder of scans. One without a mask is unlabelled.")]
+Labels = Annotated[Path, Option(help="Folder of masks, named as their scans.")]
+Pattern = Annotated[
+    str | None, Option(metavar="REGEX", help="The part of a case's name (group 1) that is its patient.")
+]
+Patients = Annotated[Path | None, Option(metavar="CSV", help="A table with columns case, and patient or split.")]
+Undrawn = Annotated[
+    str | None, Option(metavar="unknown|background", help="What the empty slices of a mask drawn on some slices are.")
+]
+Dataset = Annotated[str, Argument(metavar="NAME", help="A dataset from plan-and-preprocess.")]
+Configuration = Annotated[str | None, Argument(metavar="[2d|3d_fullres]", help="By default the planner's choice.")]
+RunName = Annotated[str, Argument(metavar="RUN", help="A run's name, or a model folder.")]
+TrainerName = Annotated[str, Option(help="A method from `semiseg trainers`, or a .py file of your own.")]
+Recipe = Annotated[str, Option(metavar="fast|paper|best", help="Ours; the method's published one; or ours, longer.")]
+Steps = Annotated[int | None, Option(help="Length of the whole run.")]
+Minutes = Annotated[float | None, Option(help="A time budget, from which the length is chosen.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="See `semiseg trainers`. Repeatable.")]
+Part = Annotated[str | None, Option(metavar="K/N", help="Do only the K-th of N parts, for a job array.")]
+
+say = logging.getLogger("semiseg").info
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    split = [text.partition("=") for text in texts or []]
+    for key, equals, _ in split:
+        if not equals:
+            raise SemisegError(f"{key} is not a setting. Write KEY=VALUE.")
+    return {key.strip().replace("-", "_"): value for key, _, value in split}
+
+
+def fail_on(problems: list[str]) -> None:
+    if problems:
+        raise SemisegError("\n".join(problems))

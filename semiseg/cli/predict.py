@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import semiseg
+from semiseg.cli.options import Device, Part, WorkspaceOption, fail_on, say
+
+
+def command(
+    inputs: Annotated[Path, Option("-i", "--input", help="A scan, or a folder of scans.")],
+    output: Annotated[Path, Option("-o", "--output", help="Folder for the masks and quality.csv.")],
+    models: Annotated[
+        list[str] | None, Option("-m", "--model", help="A run or model folder; repeat to average. Default: the newest.")
+    ] = None,
+    tta: Annotated[bool, Option(help="Average mirrored views.")] = True,
+    postprocessing: Annotated[bool, Option(help="Remove specks, for classes where validation showed a gain.")] = True,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write NAME.npz.")] = False,
+    dicom_seg: Annotated[bool, Option("--dicom-seg", help="Also write NAME.seg.dcm for DICOM series.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing masks, edited ones too.")] = False,
+    part: Part = None,
+    device: Device = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write a mask and a quality score for each scan."""
+    from semiseg.reports.summaries import describe_doubts
+
+    result = semiseg.predict(
+        inputs,
+        output,
+        models or (),
+        tta=tta,
+        postprocessing=postprocessing,
+        probabilities=probabilities,
+        dicom_seg=dicom_seg,
+        overwrite=overwrite,
+        part=part,
+        device=device,
+        workspace=workspace,
+    )
+    if result.rows:
+        say(f"{len({row['case'] for row in result.rows})} masks are in {output}. {describe_doubts(result.doubtful)}")
+    fail_on(result.problems)

@@ -1,0 +1,18 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import semiseg
+from semiseg.cli.options import Device, RunName, WorkspaceOption, say
+
+
+def command(
+    run: RunName,
+    output: Annotated[Path | None, Option("-o", "--output", help="By default report.html in the run's folder.")] = None,
+    masks: Annotated[Path | None, Option(help="A folder from `predict`, for its volumes and quality scores.")] = None,
+    device: Device = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write a run's report as one HTML file."""
+    say(f"Report: {semiseg.report(run, output, masks=masks, device=device, workspace=workspace)}")

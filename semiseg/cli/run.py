@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import semiseg
+from semiseg.cli import options
+from semiseg.cli.options import fail_on, say
+
+if TYPE_CHECKING:
+    from semiseg.jobs.run import Result
+
+
+def command(
+    images: options.Images,
+    labels: options.Labels,
+    output: Annotated[Path, Option("-o", "--output", help="Folder for the masks, the model and the report.")],
+    minutes: options.Minutes = None,
+    patient_pattern: options.Pattern = None,
+    patients: options.Patients = None,
+    undrawn: options.Undrawn = None,
+    seed: int = 0,
+    device: options.Device = None,
+    workspace: options.WorkspaceOption = None,
+) -> None:
+    """Do the whole job: check, train, compare, predict and report."""
+    result = semiseg.run(
+        images,
+        labels,
+        output,
+        minutes=minutes,
+        patient_pattern=patient_pattern,
+        patients=patients,
+        undrawn=undrawn,
+        seed=seed,
+        device=device,
+        workspace=workspace,
+    )
+    show(result, output)
+    say(f"To see what to label next: semiseg suggest {result.run.folder}")
+    fail_on(result.masks.problems)
+
+
+def show(result: "Result", output: Path) -> None:
+    from semiseg.reports.summaries import describe_doubts, describe_run
+
+    say(describe_run(result.run.record))
+    say(f"{len(result.masks.rows)} masks are in {output / 'masks'}. {describe_doubts(result.masks.doubtful)}")
+    for path in result.masks.edited:
+        say(f"Kept as you edited it: {path}")
+    say(f"Model: {result.run.folder}\nReport: {result.report}")

@@ -1,0 +1,107 @@
+"""`suggest`: which scans to label next, with a draft mask for each."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from semiseg.datasets.cases import Case
+from semiseg.errors import SemisegError
+from semiseg.files import write_text
+from semiseg.images import slicer
+from semiseg.images.appearance import deviations
+from semiseg.images.types import Mask
+from semiseg.inference.model import Model
+from semiseg.inference.quality import Quality
+from semiseg.jobs.runs import Run
+from semiseg.jobs.scoring import predictions
+from semiseg.planners.prepare import refreshed
+from semiseg.planners.prepared import DRAFTS, Prepared
+from semiseg.workspace import PathLike, Workspace
+
+RULES = ("uncertain", "random")
+
+
+@dataclass
+class Suggestion:
+    case: str
+    patient: str
+    reason: str
+    quality: float
+    draft: Path
+
+
+def suggest(
+    run: PathLike,
+    count: int = 5,
+    *,
+    rule: str = RULES[0],
+    drafts: PathLike | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    workspace: PathLike | None = None,
+) -> list[Suggestion]:
+    """Rank unlabelled scans, best first and one per patient. A draft that already exists is left as it is."""
+    if count < 1 or rule not in RULES:
+        raise SemisegError(f"-n must be at least 1, and --rule one of {', '.join(RULES)}.")
+    opened = Run.open(run, workspace)
+    stored = opened.dataset(workspace)
+    prepared, _ = refreshed(stored.name, opened.record["configuration"], stored.folder.parent.parent)
+    model = Model(opened, device=device)
+    held_out = {*opened.record["patients"]["val"], *opened.record["patients"]["test"]}
+    hidden = set(opened.record["hidden_labels"])
+    unlabeled = [case for case in prepared.cases if not case.masks or case.name in hidden]
+    candidates = [case for case in unlabeled if case.patient not in held_out]
+    if not candidates:
+        raise SemisegError(f"{prepared.name} has no unlabelled scans left. Add scans to its images folder.")
+    if rule == "random":
+        random.Random(seed).shuffle(candidates)
+        chosen = dict.fromkeys(list({case.patient: case for case in candidates}.values())[:count], "drawn at random")
+    else:
+        qualities = [prediction.quality for *_, prediction in predictions(model, candidates, tta=False)]
+        labeled = [
+            case for case in prepared.cases if case.masks and case.name not in hidden and case.patient not in held_out
+        ]
+        chosen = _uncertain_and_diverse(candidates, qualities, labeled, prepared, model, count)
+
+    folder = Path(drafts) if drafts else Workspace(workspace).root / DRAFTS / prepared.name
+    suggestions = []
+    for case, scan, prediction in predictions(model, list(chosen)):
+        path = folder / f"{case.name}.seg.nrrd"
+        if not path.exists():
+            mask = Mask(prediction.indices, model.labels, scan.grid)
+            write_text(prepared.folder / DRAFTS / mask.outline(), case.name)  # recognises it in any format
+            slicer.write_draft(path, mask)
+        suggestions.append(Suggestion(case.name, case.patient, chosen[case], prediction.quality.score, path))
+    slicer.write_itksnap_labels(folder / "itksnap-labels.txt", model.labels)
+    return suggestions
+
+
+def _uncertain_and_diverse(
+    cases: list[Case], qualities: list[Quality], labeled: list[Case], prepared: Prepared, model: Model, count: int
+) -> dict[Case, str]:
+    """Greedily, by the sum of two ranks: doubt, and distance from all that is labelled or chosen so far."""
+
+    def looks(group: list[Case]) -> np.ndarray:
+        usual = model.training["appearance"]
+        return np.array([deviations(prepared.facts[case.name].image.appearance, usual) for case in group])
+
+    def ranks(values: np.ndarray) -> np.ndarray:
+        return (values[:, None] > values).mean(1)
+
+    points, doubt = looks(cases), ranks(-np.array([quality.score for quality in qualities]))
+    distance = np.min([np.linalg.norm(points - point, axis=1) for point in looks(labeled)], 0)
+    chosen: dict[Case, str] = {}
+    is_open = np.ones(len(cases), bool)
+    while is_open.any() and len(chosen) < count:
+        novelty = ranks(distance)
+        best = int(np.where(is_open, doubt + novelty / 2, -1).argmax())
+        reason = (
+            f"the model is less sure of it than of {doubt[best]:.0%} of the unlabelled scans, and it is further "
+            f"than {novelty[best]:.0%} of them from those labelled or listed above"
+        )
+        chosen[cases[best]] = "; ".join([reason, *qualities[best].concerns])
+        is_open &= [case.patient != cases[best].patient for case in cases]
+        distance = np.minimum(distance, np.linalg.norm(points - points[best], axis=1))
+    return chosen

@@ -1,0 +1,101 @@
+"""The HTML report."""
+
+import base64
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from semiseg.evaluation.scores import Scores
+from semiseg.images.slicer import colour
+from semiseg.inference.model import Model
+from semiseg.reports import summaries, tables
+from semiseg.reports.figures import draw_curves
+
+_OPTIMISERS = {"muon": "Muon (AdamW for the other parameters)", "adamw": "AdamW", "sgd": "SGD with momentum"}
+
+
+@dataclass
+class Content:
+    name: str
+    record: dict[str, Any]
+    model: Model
+    role: str  # of the patients behind `scores`
+    scores: Scores
+    predicted: list[dict[str, Any]]
+    scored_pictures: list[tuple[str, bytes]] = field(default_factory=list)
+    predicted_pictures: list[tuple[str, bytes]] = field(default_factory=list)
+    mechanisms: bytes | None = None
+    missing_pictures: str | None = None
+
+
+def render(content: Content) -> str:
+    record, model = content.record, content.model
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["png"] = lambda picture: f"data:image/png;base64,{base64.b64encode(picture).decode()}"
+    colours = [colour(index, label) for index, label in enumerate(model.labels)]
+    curve_names = list(model.training["regions"]) or [label.title for label in model.labels]
+    comparison = record.get("comparison")
+    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+        vars(content),
+        legend=[
+            (label.title, bytes(round(255 * part) for part in own).hex()) for label, own in zip(model.labels, colours)
+        ],
+        dice=tables.number(content.scores.mean()),
+        patients=len({row["patient"] for row in content.scores.rows}),
+        class_table=tables.scores_table(content.scores),
+        case_table=_case_table(content.scores),
+        convention=tables.CONVENTION,
+        nothing_held_out=summaries.NOTHING_HELD_OUT,
+        comparison=comparison and summaries.describe_comparison(comparison),
+        comparison_table=comparison and tables.comparison_table(comparison["classes"]),
+        predicted_table=_predicted_table(content.predicted),
+        doubtful=sum(bool(row["needs_a_look"]) for row in content.predicted),
+        curves=draw_curves(record["history"], curve_names, colours * len(curve_names)),
+        methods=_methods(record, model),
+        settings=[
+            ["setting", "value"],
+            *([key, str(value)] for key, value in (record["settings"] | record["versions"]).items()),
+        ],
+    )
+
+
+def _case_table(scores: Scores) -> tables.Table:
+    dice = scores.by_case()
+    header = ["case", "class", "Dice %", "HD95 mm", "predicted ml", "reference ml"]
+    return [header] + [
+        [row["case"], row["name"], *(tables.number(row[metric], metric) for metric in ("dice", "hd95_mm"))]
+        + [f"{row[volume]:.2f}" for volume in ("predicted_ml", "reference_ml")]
+        for row in sorted(scores.rows, key=lambda row: dice[row["case"]])
+    ]
+
+
+def _predicted_table(rows: list[dict[str, Any]]) -> tables.Table:
+    volumes = list(dict.fromkeys(column for row in rows for column in row if column.endswith(" ml")))
+    return [["case", "quality", *volumes, "needs a look because"]] + [
+        [row["case"], *(f"{row.get(column, 0):.2f}" for column in ("quality", *volumes)), row["needs_a_look"]]
+        for row in sorted(rows, key=lambda row: (not row["needs_a_look"], row["quality"]))
+    ]
+
+
+def _methods(record: dict[str, Any], model: Model) -> str:
+    settings, versions, windows = record["settings"], record["versions"], model.windows
+    unlabeled, patch = record["unlabeled_scans"], " × ".join(map(str, windows.patch[-windows.dimensions :]))
+    cleaned = [label.title for label, limit in zip(model.labels, model.training["speck_limits"]) if limit]
+    return (
+        f"Scans were segmented with semiseg {versions['semiseg']} on nnU-Net {versions['nnunetv2']} (Isensee et al., "
+        f"2021), after resampling to {' × '.join(f'{step:.3g}' for step in windows.spacing)} mm. A {windows.dimensions}D "
+        f"U-Net with batch normalisation was trained with {record['trainer']} ({record['reference']}) on "
+        f"{record['labeled_scans']} labelled scans of {len(record['patients']['labeled'])} patients"
+        + f" and {unlabeled} unlabelled scans" * bool(unlabeled)
+        + f", for {settings['steps']} steps of {settings['labeled_batch']} labelled"
+        + f" and {settings['unlabeled_batch']} unlabelled" * bool(unlabeled)
+        + f" patches of {patch} voxels, with {_OPTIMISERS[settings['optimizer']]} at a peak rate of "
+        f"{settings['learning_rate']:g} (seed {record['identity']['seed']}; {record['device']})."
+        + " Predictions were averaged over mirrored views." * bool(model.training["mirror_axes"])
+        + f" Small stray components were removed for {', '.join(cleaned)}, as chosen on validation patients."
+        * bool(cleaned)
+        + " Data was split by patient, and scores were computed on each scan's original grid."
+        * bool(record["patients"]["val"] or record["patients"]["test"] or "comparison" in record)
+    )

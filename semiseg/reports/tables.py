@@ -1,0 +1,78 @@
+"""Tables as plain text, Markdown and LaTeX."""
+
+import re
+from typing import Any
+
+from semiseg.evaluation.scores import Scores, is_defined
+
+Table = list[list[str]]  # the first row is the header
+
+COLUMNS = {
+    "dice": "Dice %",
+    "jaccard": "Jaccard %",
+    "hd95_mm": "HD95 mm",
+    "assd_mm": "ASSD mm",
+    "paper_dice": "Dice %*",
+    "paper_hd95_voxels": "HD95 vox*",
+    "paper_asd_voxels": "ASD vox*",
+}
+CONVENTION = "* The papers' convention: voxels, one-way ASD, and 0 for an empty prediction."
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+
+
+def number(value: float, metric: str = "dice") -> str:
+    return f"{value * (100 if '%' in COLUMNS[metric] else 1):.2f}" if is_defined(value) else "-"
+
+
+def scores_table(scores: Scores) -> Table:
+    by_class = scores.by_class()
+    missed = sum(means["missed"] for means in by_class.values())
+    means = {metric: scores.mean(metric) for metric in COLUMNS} | {"missed": missed}
+    rows = [
+        [name, *(number(m[metric], metric) for metric in COLUMNS), str(m["missed"])]
+        for name, m in (*by_class.items(), ("mean", means))
+    ]
+    return [["class", *COLUMNS.values(), "missed"], *rows]
+
+
+def describe_scores(scores: Scores) -> str:
+    lines = [as_text(scores_table(scores)), CONVENTION]
+    if any(means["missed"] for means in scores.by_class().values()):
+        lines.append("Missed: cases where only one mask has the class. Their Dice is 0; they have no distance in mm.")
+    return "\n".join(lines)
+
+
+def comparison_table(comparison: dict[str, dict[str, Any]]) -> Table:
+    header = ["class", "with unlabelled", "labelled only", "difference", "95% interval", "verdict"]
+    return [header] + [
+        [
+            name,
+            number(row["semi"]),
+            number(row["baseline"]),
+            f"{100 * row['difference']:+.2f}",
+            f"{100 * row['low']:+.2f} to {100 * row['high']:+.2f}",
+            row["verdict"],
+        ]
+        for name, row in comparison.items()
+    ]
+
+
+def as_text(table: Table) -> str:
+    widths = [max(map(len, column)) for column in zip(*table)]
+    return "\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in table)
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = ([re.sub(r"([\\|<>*_`\[\]&])", r"\\\1", cell) for cell in row] for row in table)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def as_latex(table: Table) -> str:
+    def escape(cell: str) -> str:
+        return re.sub(r"[\\~^±&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), cell)
+
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in table)
+    columns = "l" + "r" * (len(table[0]) - 1)
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", "\\end{tabular}\n"]
+    )

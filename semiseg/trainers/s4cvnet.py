@@ -1,0 +1,35 @@
+from torch import Tensor
+
+from semiseg.engine.optimiser import follow
+from semiseg.perturbations.intensity import input_noise
+from semiseg.perturbations.patches import Patches
+from semiseg.trainers.base import Losses, frozen_copy, squared_error
+from semiseg.trainers.cross_teaching import CrossTeaching
+
+
+class S4CVnet(CrossTeaching):
+    """Cross Teaching, and both learners also match a weight average of the transformer."""
+
+    reference = "Wang et al., 2022"
+
+    def build(self) -> None:
+        super().build()
+        self.teacher = frozen_copy(self.partner)
+        self.also_scored = {"transformer": self.partner, "teacher": self.teacher}
+
+    def after_update(self) -> None:
+        follow(self.teacher, self.partner, self.decay(), buffers=False)
+
+    def ramp(self) -> Tensor:
+        return self.progress
+
+    def cross_loss(self, logits: Tensor, others: Patches) -> Tensor:
+        return 7 * super().cross_loss(logits, others)
+
+    def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
+        losses, (own, partner) = self.exchange(labeled, unlabeled)
+        teacher, weight = self.predict(self.teacher, input_noise(unlabeled)), self.weight() * (self.progress >= 1 / 30)
+        return losses | {
+            "consistency": weight * squared_error(own, teacher),
+            "partner's consistency": weight * squared_error(partner, teacher),
+        }

@@ -1,0 +1,47 @@
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from semiseg.perturbations.features import element_dropout, feature_noise, peak_dropout
+from semiseg.perturbations.patches import Patches
+from semiseg.trainers.base import Losses, RampedTrainer, as_float
+
+_SCALES = 4
+
+
+class URPC(RampedTrainer):
+    """Uncertainty-rectified pyramid consistency: the heads at four scales match their mean."""
+
+    reference = "Luo et al., 2021, as in SSL4MIS"
+
+    def build(self) -> None:
+        super().build()
+        coarse_heads = self.student.decoder.seg_layers[::-1][1:]
+        for head, perturb in zip(coarse_heads, (feature_noise, peak_dropout, partial(element_dropout, rate=0.5))):
+            head.register_forward_pre_hook(lambda _, inputs, perturb=perturb: perturb(inputs[0]))
+
+    def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
+        count, image = len(labeled.image), torch.cat([labeled.image, self.augmented(unlabeled)])
+        self.student.decoder.deep_supervision = True
+        with self.autocast():
+            outputs = self.student(image)[:_SCALES]
+        self.student.decoder.deep_supervision = False
+        outputs = [functional.interpolate(as_float(logits), image.shape[2:]) for logits in outputs]
+        scales = [self.heads.probabilities(logits[count:]) for logits in outputs]
+        self.watched(scales[0])
+        return {
+            "labelled loss": torch.stack([self.objective(logits[:count], labeled) for logits in outputs]).mean(),
+            "consistency": self.weight() * pyramid_consistency([self.heads.distribution(each) for each in scales]),
+        }
+
+
+def pyramid_consistency(scales: list[Tensor]) -> Tensor:
+    mean = torch.stack(scales).mean(0)
+    log_mean, terms = mean.clamp_min(1e-8).log(), []
+    for scale in scales:
+        divergence = (mean * (log_mean - scale.clamp_min(1e-8).log())).sum(1, keepdim=True)
+        trust = (-divergence).exp()
+        terms.append(((scale - mean).square() * trust).mean() / (trust.mean() + 1e-8) + divergence.mean())
+    return torch.stack(terms).mean()
