@@ -21,9 +21,9 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same ending, which becomes `path` once it is written and on the disk."""
+    """Yield a hidden path with the ending in lower case, which becomes `path` once it is written and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])}")
+    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:]).lower()}")
     try:
         yield partial
         with partial.open("r+b") as file:

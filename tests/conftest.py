@@ -90,7 +90,9 @@ def make_setup(prepared, trainer, recipe="fast", configuration=None, **settings)
     if configuration != "2d":
         given["patch"] = 16
     chosen = choose_settings(method, recipe, given, torch.device("cpu"), int(configuration[0]))
-    return Setup(prepared, configuration, method, Roles.first(prepared, min(3, len(prepared.split["train"]))), chosen, 0)
+    return Setup(
+        prepared, configuration, method, Roles.first(prepared, min(3, len(prepared.split["train"]))), chosen, 0
+    )
 
 
 def make_trainer(prepared, trainer, recipe="fast", **settings):

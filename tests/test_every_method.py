@@ -31,6 +31,9 @@ class NoHostData(TorchDispatchMode):
 class NoNewTensors(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         assert function not in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor), "copies from the host"
+        if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+            index = args[1] if isinstance(args[1], tuple) else (args[1],)
+            assert not any(isinstance(part, list) for part in index), "a list index is copied from the host"
         return function(*args, **(kwargs or {}))
 
 
@@ -116,7 +119,9 @@ def test_each_term_trains_its_own_networks_only(stacks, name):
         for network in networks.values():
             network.zero_grad()
         loss.backward(retain_graph=True)
-        gradients = {key: [p.grad for p in network.parameters() if p.grad is not None] for key, network in networks.items()}
+        gradients = {
+            key: [p.grad for p in network.parameters() if p.grad is not None] for key, network in networks.items()
+        }
         assert all(gradient.isfinite().all() for found in gradients.values() for gradient in found)
         assert {key for key in gradients if any(g.any() for g in gradients[key])} == trained_by(term, name), term
 

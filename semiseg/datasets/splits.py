@@ -27,7 +27,7 @@ def split_patients(dataset: Dataset, earlier: dict[str, str]) -> Split:
             roles[new.pop()] = role
             allowance -= 1
     roles |= dict.fromkeys(new, "train")
-    present = {case.patient for case in dataset.cases}
+    present = dict.fromkeys(case.patient for case in dataset.cases)
     train = [patient for patient in (*dataset.roles, *labeled) if patient in labeled and roles[patient] == "train"]
-    held_out = {role: [p for p in roles if roles[p] == role and p in present] for role in ("val", "test")}
+    held_out = {role: [patient for patient in present if roles.get(patient) == role] for role in ("val", "test")}
     return {"train": list(dict.fromkeys(train)), **held_out}

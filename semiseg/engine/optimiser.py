@@ -12,6 +12,7 @@ from semiseg.engine.distributed import average_
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _MAX_GRADIENT_NORM = 12.0
+_BESIDE_MUON = 4  # times the rate: norms and heads would otherwise lag behind the matrices
 
 
 class Optimiser:
@@ -62,7 +63,7 @@ class Optimiser:
         torch._foreach_addcmul_(self.squares, gradients, gradients, 0.01)
         scales = torch._foreach_sqrt(self.squares)
         torch._foreach_add_(scales, 1e-8)
-        unbias = (1 - 0.99**self.count).sqrt() / (1 - 0.9**self.count)
+        unbias = (1 - 0.99**self.count).sqrt() / (1 - 0.9**self.count) * (_BESIDE_MUON if self.matrices else 1)
         self._descend(self.others, torch._foreach_mul(torch._foreach_div(momenta, scales), unbias))
 
     def _muon(self, gradients: list[Tensor]) -> None:

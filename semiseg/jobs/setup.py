@@ -50,7 +50,7 @@ class Roles:
 def choose_settings(
     method: type[Trainer], recipe: str, given: dict[str, Any], device: torch.device, dimensions: int
 ) -> dict[str, Any]:
-    planned = device_settings(device, dimensions)
+    planned = {name: value for name, value in device_settings(device, dimensions).items() if name in method.options}
     recipes = {"fast": method.fast, "paper": method.paper, "best": method.fast | best_settings(planned)}
     if recipe not in recipes:
         raise SemisegError(f"There is no recipe {recipe}. Use {' or '.join(recipes)}.")

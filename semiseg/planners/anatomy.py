@@ -49,9 +49,9 @@ def study(cases: Iterable[tuple[np.ndarray, Sequence[float]]], classes: int) -> 
             thickness[index].append(3 * mask.sum() / outline)
         for pair in itertools.combinations(boxes, 2):
             if 0.4 < volumes[-1][pair[0] - 1] / volumes[-1][pair[1] - 1] < 2.5:
-                sides[pair].append(_mirror_axis(indices, pair, boxes, spacing))
-    # Two classes differ by side if they mirror each other along one axis in at least half of the cases.
-    sided = {axis for axes in sides.values() for axis in range(3) if 2 * axes.count(axis) >= len(extents)}
+                sides[pair].append(_mirror_side(indices, pair, boxes, spacing))
+    # Two classes differ by side if they mirror each other, the same way round, in at least half of the cases.
+    sided = {side[0] for found in sides.values() for side in found if side and 2 * found.count(side) >= len(extents)}
     return Anatomy(
         extent=np.median(extents, 0).tolist(),
         thickness=float(min(np.median(values) for values in thickness.values())),
@@ -69,10 +69,10 @@ def _object_sizes(mask: np.ndarray) -> np.ndarray:
     return sizes[sizes >= min(_SPECK_VOXELS, sizes.max())]
 
 
-def _mirror_axis(
+def _mirror_side(
     indices: np.ndarray, pair: tuple[int, int], boxes: dict[int, tuple[slice, ...]], spacing: Sequence[float]
-) -> int | None:
-    """The axis along which one class is the other's mirror image, in shape and in the classes around it."""
+) -> tuple[int, bool] | None:
+    """The axis along which one class is the other's mirror image, in shape and surroundings; and the side."""
     longest = np.max([[part.stop - part.start for part in boxes[index]] for index in pair], 0)
     strides = np.maximum(1, longest // _COARSE_SIZE)
     points, centres, surroundings = [], [], []
@@ -85,7 +85,7 @@ def _mirror_axis(
         voxels = np.argwhere(mask)
         points.append(voxels - voxels.mean(0))
         centres.append((voxels.mean(0) * strides + [part.start for part in around]) * spacing)
-        rim = crop[binary_dilation(mask) & ~mask]
+        rim = crop[binary_dilation(mask, np.ones((1, 3, 3), bool)) & ~mask]
         surroundings.append(np.bincount(rim, minlength=UNKNOWN) / max(len(rim), 1))
     axis = int(abs(centres[0] - centres[1]).argmax())
     contact = max(surroundings[0][pair[1]], surroundings[1][pair[0]])
@@ -94,4 +94,5 @@ def _mirror_axis(
     first, second = ({*map(tuple, (cloud - cloud[0] + cloud[0].round()).round())} for cloud in points)
     overlap = 2 * len(first & second) / (len(first) + len(second))
     # Parts of one organ touch and are often roughly alike, so they have to match closely.
-    return axis if differences.sum() < 0.4 and overlap > (0.75 if contact > 0.02 else 0.45) else None
+    is_twin = differences.sum() < 0.4 and overlap > (0.75 if contact > 0.02 else 0.45)
+    return (axis, bool(centres[0][axis] < centres[1][axis])) if is_twin else None

@@ -15,14 +15,17 @@ from semiseg.planners.anatomy import Anatomy
 _JOBS = {
     (True, 2): {"patch": 224, "labeled_batch": 8, "unlabeled_batch": 16, "max_width": 256, "steps": 4000},
     (True, 3): {"patch": 96, "labeled_batch": 2, "unlabeled_batch": 4, "max_width": 256, "steps": 4000},
-    (False, 2): {"patch": 112, "labeled_batch": 4, "unlabeled_batch": 4, "max_width": 128, "steps": 10000},
-    (False, 3): {"patch": 40, "labeled_batch": 2, "unlabeled_batch": 2, "max_width": 128, "steps": 4000},
+    (False, 2): {"patch": 112, "labeled_batch": 4, "unlabeled_batch": 4, "max_width": 128, "steps": 8000},
+    (False, 3): {"patch": 40, "labeled_batch": 2, "unlabeled_batch": 2, "max_width": 128, "steps": 3000},
 }
+_WITHOUT_GPU = {"learning_rate": 4e-3, "sigma": 2}  # three donors would bury a small patch
 _THINNEST_VOXELS = 5
 
 
 def device_settings(device: torch.device, dimensions: int) -> dict[str, Any]:
     settings = dict(_JOBS[device.type == "cuda", dimensions])
+    if device.type != "cuda":
+        settings |= _WITHOUT_GPU
     if device.type == "cpu" and not has_bfloat16(device):
         settings["steps"] //= 2  # each takes about twice as long
     return settings

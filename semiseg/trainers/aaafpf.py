@@ -26,7 +26,8 @@ class AAAFPF(UniMatch):
         self.extractor = None if name == "encoder" else Extractor(name).to(self.device)
 
     def perturb(self, skips: list[Tensor], image: Tensor) -> list[Tensor]:
-        index, perturbed = self.settings["stage"] - 1, super().perturb(skips, image)
+        index = self.settings["stage"] - 1
+        perturbed = self.dropped(skips, index + 1, self.settings["no_dropout_stage"])
         distinct: Tensor | float = 0.0
         if not self.settings["fixed_noise"]:
             with torch.no_grad(), self.autocast():

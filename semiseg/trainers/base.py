@@ -68,13 +68,18 @@ class Trainer(Loop):
             self.tally.add(name, loss)
         self.optimizer.step(torch.stack(list(losses.values())).sum())
         self.after_update()
-        follow(self.network, self._exported[0], self.decay(self.settings["average"]))
+        # The average spans at most the last tenth of the steps so far, or a short run would export its infancy.
+        follow(self.network, self._exported[0], (self.done / (self.done + 10)).clamp(max=self.settings["average"]))
 
     # Networks
 
     def new_network(self, fresh: bool = False) -> Any:
         """The run's U-Net: from `--init-from` if that was given, unless `fresh`."""
         network = build_network(self.plan["architecture"], len(self.plans["channel_names"]), self.heads.count)
+        for head in network.decoder.seg_layers if self.is_fast else ():
+            # Starting from "probably background" saves the hundreds of steps that unlearning random logits takes.
+            head.weight.data *= 0.1
+            head.bias.data[self.heads.foreground] = -2
         if self.initial_weights and not fresh:
             network.load_state_dict(self.initial_weights)
         return network.to(self.device, memory_format=channels_last(len(self.plan["patch_size"])))  # type: ignore[call-overload]
@@ -87,9 +92,9 @@ class Trainer(Loop):
         self._exported = [network]
         self.network = frozen_copy(network).eval()
 
-    def decay(self, limit: float = 0.99) -> Tensor:
-        """An average's decay, lower at first so that it forgets the initial weights."""
-        return (1 - 1 / (self.done + 1)).clamp(max=limit)
+    def decay(self) -> Tensor:
+        """SSL4MIS's decay for a teacher."""
+        return (1 - 1 / (self.done + 1)).clamp(max=0.99)
 
     def autocast(self) -> torch.autocast:
         kind = "cuda" if self.device.type == "cuda" else "cpu"

@@ -18,7 +18,7 @@ class MixingTrainer(Trainer):
         "mosaic": Option(True, "SM²C part 1: tile four images; false feeds the tiles as a larger batch"),
         "paste": Option(True, "SM²C part 2: paste predicted objects between images"),
         "jitter": Option(True, "SM²C part 3: warp each object before pasting it"),
-        "sigma": Option(4, "SM²C's object groups per image, its own included", 1, 16),
+        "sigma": Option(4, "SM²C's object groups per image, its own included", 1, 16, planned=True),
         "deform": Option(False, "extra technique 1: warp whole images before mixing"),
         "cutout": Option(False, "extra technique 2: blank one box in each image"),
         "noise": Option(False, "extra technique 3: colour jitter and Gaussian noise"),

@@ -6,4 +6,4 @@ class MPLSM2C(MPL):
 
     reference = "the SM²C paper"
     fast = MPL.fast | {"mix": "sm2c"}
-    paper = MPL.paper | {"mix": "sm2c", "unlabeled_batch": 24}
+    paper = MPL.paper | {"mix": "sm2c", "unlabeled_batch": 24, "sigma": 4}

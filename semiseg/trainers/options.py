@@ -63,7 +63,7 @@ COMMON = {
     "stages": Option(6, "most resolution stages", 2, 8),
     "augmentation": Option("fast", "the default views and Dice loss, or the papers'", choices=("fast", "paper")),
     "optimizer": Option("muon", "the optimiser", choices=("muon", "adamw", "sgd")),
-    "learning_rate": Option(2e-3, "peak rate, which decays with poly 0.9"),
+    "learning_rate": Option(2e-3, "peak rate, which decays with poly 0.9", planned=True),
     "warm_up": Option(0.025, "share of the run over which the rate rises", 0, 1),
     "pretraining": Option(0.0, "share of the run, at its start, that uses labelled scans only", 0, 0.9),
     "average": Option(0.99, "decay of the exported weight average; 0 exports the last weights", 0, 0.9999),

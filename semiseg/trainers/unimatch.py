@@ -42,5 +42,7 @@ class UniMatch(FixMatch):
             raise SemisegError(f"{option}={self.settings[option]} is not valid: this network has {stages} stages.")
 
     def perturb(self, skips: list[Tensor], image: Tensor) -> list[Tensor]:
-        clean = self.settings["no_dropout_stage"]
-        return [skip if stage == clean else channel_dropout(skip) for stage, skip in enumerate(skips, 1)]
+        return self.dropped(skips, self.settings["no_dropout_stage"])
+
+    def dropped(self, skips: list[Tensor], *spared: int) -> list[Tensor]:
+        return [skip if stage in spared else channel_dropout(skip) for stage, skip in enumerate(skips, 1)]

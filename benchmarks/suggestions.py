@@ -1,0 +1,47 @@
+"""Suggested against random next patients on ACDC: start with one labelled patient, add two, and train again.
+
+python benchmarks/suggestions.py --steps 1000
+"""
+
+import statistics
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+from common import DATA, row
+
+import semiseg
+from semiseg.devices import choose_device
+from semiseg.jobs.fitting import fit
+from semiseg.jobs.runs import Run
+from semiseg.jobs.setup import Roles, Setup, choose_settings
+from semiseg.jobs.suggest import RULES
+from semiseg.trainers import DEFAULT, find_trainer
+
+
+def main(data: Path = DATA, steps: int = 1000, seeds: int = 3, added: int = 2, trainer: str = DEFAULT) -> None:
+    device, method = choose_device(), find_trainer(trainer)
+    with tempfile.TemporaryDirectory() as workspace:
+        prepared = semiseg.prepare("ACDC", source=data / "ACDC", workspace=workspace)
+        settings = choose_settings(method, "fast", {"steps": steps}, device, 2)
+
+        def train(patients: list[str], seed: int) -> Run:
+            roles = replace(Roles.first(prepared, 1), labeled=patients, test=[])  # a default is being chosen
+            setup = Setup(prepared, "2d", method, roles, settings, seed)
+            return fit(setup, Path(workspace, "runs", f"{'-'.join(patients)}-{seed}"), device, {})
+
+        row("Seed", "One patient", *RULES), row(*["---"] * (2 + len(RULES)))
+        results = []
+        for seed, first in enumerate(prepared.split["train"][:seeds]):
+            runs = [train([first], seed)]
+            for rule in RULES:
+                chosen = semiseg.suggest(runs[0], added, rule=rule, seed=seed, workspace=workspace)
+                runs.append(train([first, *(suggestion.patient for suggestion in chosen)], seed))
+            results.append([100 * run.scores("val").mean() for run in runs])
+            row(seed, *(f"{dice:.1f}" for dice in results[-1]))
+        row("mean", *(f"{statistics.mean(column):.1f}" for column in zip(*results)))
+
+
+if __name__ == "__main__":
+    typer.run(main)
