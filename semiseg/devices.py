@@ -35,7 +35,7 @@ def memory_bytes(device: torch.device) -> int:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{device.type.upper()}, {torch.get_num_threads()} threads"
+    return f"{device.type.upper()}, {torch.get_num_threads()} thread(s)"
 
 
 def channels_last(dimensions: int) -> torch.memory_format:

@@ -20,10 +20,12 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, staging: Path | None = None) -> Iterator[Path]:
     """Yield a hidden path with the ending in lower case, which becomes `path` once it is written and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:]).lower()}")
+    staging = staging or path.parent
+    for folder in (path.parent, staging):
+        folder.mkdir(parents=True, exist_ok=True)
+    partial = staging / (f"{PARTIAL}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:]).lower()}")
     try:
         yield partial
         with partial.open("r+b") as file:

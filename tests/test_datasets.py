@@ -197,7 +197,7 @@ def test_nnunet_raw_with_regions_ignore_and_an_unlabelled_folder(monkeypatch):
 def test_scgm():
     for site in range(1, 5):
         for subject in range(1, 12):
-            image, mask = phantom(20 * site + subject, SHAPE)
+            image, _ = phantom(20 * site + subject, SHAPE)
             nifti(f"SCGM/site{site}-sc{subject:02}-image.nii.gz", image)
             for rater in range(4) if subject <= 10 else ():
                 votes = np.zeros(SHAPE, np.uint8)

@@ -25,9 +25,7 @@ from semiseg.trainers.ema_sm2c import EMASM2C
 @pytest.fixture
 def short_runs(monkeypatch):
     for has_gpu in (False, True):
-        monkeypatch.setitem(
-            recipe._JOBS, (has_gpu, 2), recipe._JOBS[False, 2] | TINY | {"steps": 100, "learning_rate": 0.01}
-        )
+        monkeypatch.setitem(recipe._JOBS, (has_gpu, 2), recipe._JOBS[False, 2] | TINY | {"steps": 150})
 
 
 def test_run_compares_delivers_and_does_only_new_work(short_runs):

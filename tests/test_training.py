@@ -14,11 +14,22 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from conftest import TINY, TINY_ARGUMENTS, cli, command, make_setup, prepare_phantoms, same_weights, train, weights_of
-from conftest import workspace_of
+from conftest import (
+    TINY,
+    TINY_ARGUMENTS,
+    cli,
+    command,
+    make_setup,
+    prepare_phantoms,
+    same_weights,
+    train,
+    weights_of,
+    workspace_of,
+)
 
 import semiseg
 from semiseg.datasets.phantom import write_phantoms
+from semiseg.engine.watchdog import Watchdog
 from semiseg.errors import Interrupted, SemisegError
 from semiseg.trainers.ema_sm2c import EMASM2C
 from semiseg.trainers.loop import Loop
@@ -54,7 +65,7 @@ def test_hidden_and_test_labels_change_no_weight(kind):
         )
         runs.append(train(prepared, labeled=2, steps=25))
     assert same_weights(*map(weights_of, runs))
-    assert runs[0].scores().mean() != runs[1].scores().mean()
+    assert runs[0].scores().by_class().keys() != runs[1].scores().by_class().keys()  # the change did arrive
 
 
 def test_the_seed_decides_the_weights(stacks):
@@ -157,12 +168,21 @@ def test_running_out_of_memory_halves_the_batch_or_says_so(stacks):
 def test_a_collapsed_model_is_never_exported(stacks):
     class Collapsing(EMASM2C):
         def after_update(self):
-            self.student.decoder.seg_layers[-1].bias.data[1] -= 1.0 * (self.step > 160)
+            self.student.decoder.seg_layers[-1].bias.data[1] -= 5.0 * (self.step > 160)
 
     run = train(stacks, trainer=Collapsing, labeled=3, steps=220, settings={"learning_rate": 0.01, "average": 0.9})
     assert "collapsed: label 1" in run.record["warnings"][0]
     assert run.record["history"][-1]["share"][0] == 0
     assert run.scores().by_class()["label 1"]["dice"] > 0.6
+
+
+@pytest.mark.parametrize("validation, lost", [(None, [1]), (0.6, [1]), (0.9, [])])
+def test_a_vanishing_share_is_a_collapse_unless_validation_holds(validation, lost):
+    watchdog, network = Watchdog(2), torch.nn.Linear(1, 1)
+    for step, (share, dice) in enumerate([(0.1, 0.9), (0.1, 0.9), (0.03, validation), (0.001, validation)]):
+        record = {"step": step, "training Dice": [0.9, 0.9], "share": [0.1, share]}
+        watchdog.observe(record | ({"validation Dice": [0.9, dice]} if validation else {}), network)
+    assert watchdog.lost == lost and watchdog.healthy["step"] == (1 if lost else 3)
 
 
 def test_a_small_pool_takes_shifts_in_one_buffer_and_resumes(stacks, tmp_path, monkeypatch):

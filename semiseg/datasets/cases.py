@@ -1,6 +1,6 @@
 """What every reader of a source folder returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Description:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Description":
-        return cls(**stored | {"labels": [Label.from_json(label) for label in stored["labels"]]})
+        return replace(cls(**stored), labels=[Label.from_json(label) for label in stored["labels"]])
 
 
 @dataclass

@@ -207,5 +207,5 @@ def _check_sparse_masks(checked: Checked, undrawn: str | None) -> None:
             checked.notes.append(f"{start}; the other slices carry no loss.")
         elif mask.drawn_slices >= 3 and undrawn is None:
             checked.problems.append(
-                f"{start}. Pass --undrawn unknown if the others were skipped, or --undrawn background if they are empty."
+                f"{start}. Pass --undrawn unknown if the rest were skipped, or --undrawn background if they are empty."
             )

@@ -34,7 +34,7 @@ class Matcher:
             return referenced
         folder, name = _split(mask)
         bare = _MASK_AFFIX.sub("", name, count=1)
-        keys = [("path", folder, name), ("path", folder, bare), ("bare path", folder, bare)]
+        keys: list[tuple[str, ...]] = [("path", folder, name), ("path", folder, bare), ("bare path", folder, bare)]
         if folder and not bare:
             keys.append(("folder", folder))
         if bare:

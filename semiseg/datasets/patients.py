@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +60,9 @@ def apply_table(dataset: Dataset, path: Path) -> None:
     for line, row in _read_rows(path):
         case, patient, role = by_name.get(_key(row["case"])), row.get("patient"), row.get("split", "").casefold()
         if case is None:
-            dataset.problems.append(f"{path}, line {line}: there is no case {row['case']!r}. Correct or remove it.")
+            dataset.problems.append(
+                f"{path}, line {line}: there is no case {row['case']!r}. Correct it; save as CSV UTF-8."
+            )
         elif role and role not in _ROLES:
             dataset.problems.append(f"{path}, line {line}: the split {role!r} is not train, val or test. Correct it.")
         elif (patient and patients.setdefault(case.name, patient) != patient) or (
@@ -93,14 +96,11 @@ def _spellings(case: Case) -> list[str]:
 
 def _key(text: str) -> str:
     """Spreadsheets drop the leading zeros of a number."""
-    return str(int(text)) if text.isdecimal() else text.casefold().replace("\\", "/")
+    return str(int(text)) if text.isdecimal() else unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
 
 
 def _read_rows(path: Path) -> list[tuple[int, dict[str, str]]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise SemisegError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         header: list[str] = []
@@ -113,4 +113,4 @@ def _read_rows(path: Path) -> list[tuple[int, dict[str, str]]]:
                 rows.append((reader.line_num, {"case": ""} | dict(zip(header, cells))))
         if header:
             return rows
-    raise SemisegError(f"{path} has no header row. Name its columns case and patient, or case and split.")
+    raise SemisegError(f"{path} has no header row with case, and patient or split. Add one, and save it as CSV UTF-8.")

@@ -70,6 +70,7 @@ class Pool:
         self.offsets: dict[int, int] = {}  # of the volumes on the device
         self.spots: dict[int, Spots] = {}
         self.boxes: dict[int, list[list[int]]] = {}  # where a survey allows foreground: first and last (z, y, x)
+        self._choices: tuple[list[int], list[int]] | None = None
         self._current: int | None = None
         self._coming: dict[int, Future[_Shift]] = {}
         self._reader = workers(1)
@@ -84,7 +85,7 @@ class Pool:
             for start, array in zip(starts, arrays):
                 buffer[start : start + len(array)] = array
         self.offsets, self._current = dict(zip(self.shifts[number], starts)), number
-        self.spots |= shift.spots
+        self.add_spots(shift.spots)
         del shift
         if len(self.shifts) > 1:
             following = (number + 1) % len(self.shifts)
@@ -92,6 +93,17 @@ class Pool:
 
     def _read(self, number: int) -> Future[_Shift]:
         return self._reader.submit(next, _ShiftLoader(self.volumes, self.shifts[number]))
+
+    def add_spots(self, spots: dict[int, Spots]) -> None:
+        self.spots |= spots
+        self._choices = None
+
+    def choices(self) -> tuple[list[int], list[int]]:
+        """The volumes to cut from, which are the surveyed ones as soon as there are any; and those with spots."""
+        if self._choices is None:
+            known = [index for index in self.offsets if index in self.spots]
+            self._choices = known or list(self.offsets), [index for index in known if len(self.spots[index])]
+        return self._choices
 
     def image(self, index: int) -> Tensor:
         volume, start = self.volumes[index], self.offsets[index]
@@ -135,7 +147,7 @@ def _corners(offset: Tensor, sizes: Tensor, places: list[Tensor]) -> tuple[Tenso
 
 
 def _blend(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    channels = [column.take(indices).mul(weights).sum(0) for column in table.T]
+    channels = [column[indices].mul(weights).sum(0) for column in table.T]
     return torch.stack(channels, 1)
 
 

@@ -20,7 +20,9 @@ class Progress:
         self.last_tenth = 10 * start // steps
         visible = shown and log.isEnabledFor(logging.INFO)
         layout = "{percentage:3.0f}%|{bar}| {n}/{total}, {remaining} left{postfix}"
-        self.bar = tqdm(total=steps, initial=start, disable=None if visible else True, bar_format=layout, smoothing=0)
+        self.bar = tqdm(
+            total=steps, initial=start, disable=None if visible else True, bar_format=layout, smoothing=0.02
+        )
         self.board = None
         if shown and importlib.util.find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
@@ -38,6 +40,7 @@ class Progress:
         if self.shown and self.bar.disable and 10 * step // self.steps > self.last_tenth:
             self.last_tenth = 10 * step // self.steps
             left = (time.monotonic() - self.started) / max(step - self.start, 1) * (self.steps - step)
+            self.start, self.started = step, time.monotonic()  # pre-training steps are quicker than the rest
             log.info(", ".join([f"Step {step}/{self.steps}", f"{tqdm.format_interval(left)} left", *parts]))
         for name, values in record.items():
             if self.board and isinstance(values, list):

@@ -24,15 +24,15 @@ def replayable(step: Callable[[], None], state: State, device: torch.device) -> 
     """On CUDA, capture `step`, which must read and write only tensors that stay in place. Elsewhere, return it."""
     if device.type != "cuda":
         return step
-    with undone(state):
-        # cuDNN picks its algorithms and libraries allocate on first use, and neither can be captured.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(_WARM_UP_STEPS):
-                step()
-        torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):  # NCCL's watchdog is a thread
-        step()
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    # Benchmarking pays only here, where shapes are fixed; in prediction it would repeat for every scan.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        with undone(state):  # cuDNN picks its algorithms and libraries allocate on first use: neither can be captured
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                for _ in range(_WARM_UP_STEPS):
+                    step()
+            torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):  # NCCL's watchdog is a thread
+            step()
     return graph.replay

@@ -23,7 +23,7 @@ def find_spots(indices: np.ndarray) -> Spots:
     for z, plane in enumerate(indices):
         rows, columns = np.nonzero(plane)
         values = plane[rows, columns]
-        for value in np.flatnonzero(np.bincount(values)[:UNKNOWN]):
+        for value in np.flatnonzero(np.bincount(values)[:UNKNOWN]).tolist():
             chosen = random.choice(np.flatnonzero(values == value), _SPOTS_PER_CLASS)
             by_class.setdefault(value, []).append(np.stack([np.full(len(chosen), z), rows[chosen], columns[chosen]], 1))
     spots = [random.choice(np.concatenate(found), _SPOTS_PER_CLASS, replace=False) for found in by_class.values()]
@@ -40,12 +40,12 @@ def draw_anchors(
 ) -> np.ndarray:
     """Rows of (offset, *size, *centre in half voxels, *box's first, *box's last).
 
-    A share `foreground` of them lie near a spot. `sides` has an entry for each sided axis: the relative position that all patches of one step share, so that
-    nothing pasted between them changes side. The first patch fills in those that are NaN.
+    A share `foreground` of them lie near a spot. `sides` has an entry for each sided axis: the relative
+    position that all patches of one step share, so that nothing pasted between them changes side. The first
+    patch fills in those that are NaN.
     """
     dimensions, size = len(patch), np.array(patch)
-    resident = [index for index in pool.offsets if index in pool.spots] or list(pool.offsets)
-    spotted = [index for index in resident if len(pool.spots.get(index, ()))]
+    resident, spotted = pool.choices()
     rows = []
     for _ in range(count):
         near_spot = bool(spotted) and random.random() < foreground

@@ -50,7 +50,8 @@ class Survey:
                 bodies = find_bodies(indices, self.smallest, pool.volumes[index].voxel_volume)
                 pool.boxes[index] = _widened(bounding_box(bodies))
                 indices[(indices > 0) & ~bodies] = len(self.smallest) + 1  # gets its own share of the patches
-            pool.spots[index], self.seen[index] = find_spots(indices), epoch
+            pool.add_spots({index: find_spots(indices)})
+            self.seen[index] = epoch
 
     def state(self) -> dict[str, Any]:
         spots = {index: torch.from_numpy(self.pool.spots[index]) for index in self.seen}
@@ -58,7 +59,7 @@ class Survey:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.credit, self.seen, self.pool.boxes = state["credit"], state["seen"], state["boxes"]
-        self.pool.spots |= {index: spots.numpy() for index, spots in state["spots"].items()}
+        self.pool.add_spots({index: spots.numpy() for index, spots in state["spots"].items()})
 
 
 def find_bodies(indices: np.ndarray, smallest: np.ndarray, voxel_volume: float) -> np.ndarray:

@@ -21,7 +21,7 @@ def compare(semi: list[Row], baseline: list[Row]) -> dict[str, dict[str, Any]]:
             # Undefined means that a class is rightly absent, which is as good as it gets.
             first, second = (dice if is_defined(dice) else 1.0 for dice in both)
             pairs[row["name"]][row["patient"]].append((first, second))
-    everything = defaultdict(list)
+    everything: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for by_patient in pairs.values():
         for patient, scored in by_patient.items():
             everything[patient] += scored

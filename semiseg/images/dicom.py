@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -30,7 +31,7 @@ def referenced_series(header: pydicom.Dataset) -> str | None:
 
 
 def read(files: tuple[Path, ...]) -> Scan:
-    headers = list({header.SOPInstanceUID: header for header in map(read_header, files)}.values())
+    headers = _distinct_headers(files)
     first = headers[0]
     refuse_oversized((first.Columns, first.Rows, len(headers), int(first.get("NumberOfFrames") or 1)))
     if len(headers) == 1:
@@ -43,18 +44,23 @@ def read(files: tuple[Path, ...]) -> Scan:
 
 def sorted_slices(files: tuple[Path, ...]) -> list[pydicom.Dataset]:
     """The headers of a series in the order of its array."""
-    headers = list({header.SOPInstanceUID: header for header in map(read_header, files)}.values())
+    headers = _distinct_headers(files)
     return headers if len(headers) == 1 else _arrange(headers)[0][0]
+
+
+def _distinct_headers(files: tuple[Path, ...]) -> list[pydicom.Dataset]:
+    """A slice that was copied twice counts once."""
+    return list({header.SOPInstanceUID: header for header in map(read_header, files)}.values())
 
 
 def _decode(header: pydicom.Dataset) -> Scan:
     path = Path(header.filename)
-    pixels = header.get_item("PixelData", keep_deferred=True)
+    pixels: Any = header.get_item("PixelData", keep_deferred=True)
     # GDCM pads a cut file with zeros.
     if pixels is None or (
         not header.file_meta.TransferSyntaxUID.is_compressed
         and not header.file_meta.TransferSyntaxUID.is_deflated
-        and pixels.value_tell + pixels.length > path.stat().st_size  # type: ignore[union-attr]
+        and pixels.value_tell + pixels.length > path.stat().st_size
     ):
         raise ValueError(f"{path.name} is cut short")
     return itk.from_image(itk.read_image(path, "GDCMImageIO"))

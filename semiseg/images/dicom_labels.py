@@ -10,6 +10,7 @@ from skimage.draw import polygon
 
 from semiseg import __version__
 from semiseg.errors import SemisegError
+from semiseg.files import last_line
 from semiseg.images import dicom
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.types import Label, Mask, Source, stack_segments
@@ -56,7 +57,17 @@ def _read_seg(path: Path) -> Mask:
     return stack_segments(segments, Grid(volume.spatial_shape, volume.affine))
 
 
-def write_seg(path: Path, indices: np.ndarray, labels: list[Label], series: Source) -> None:
+def write_seg(path: Path, frames: list[np.ndarray], labels: list[Label], series: Source) -> None:
+    if not series.dicom or len(frames) > 1:
+        raise SemisegError("DICOM SEG needs a DICOM series with one time frame. Predict it without --dicom-seg.")
+    try:
+        segmentation = _segmentation(frames[0], labels, series)
+    except (ValueError, AttributeError) as error:
+        raise SemisegError(f"its headers do not allow a DICOM SEG ({last_line(error)}). Omit --dicom-seg.") from error
+    segmentation.save_as(path)
+
+
+def _segmentation(indices: np.ndarray, labels: list[Label], series: Source) -> pydicom.Dataset:
     algorithm = highdicom.AlgorithmIdentificationSequence("semiseg", codes.DCM.ArtificialIntelligence, __version__)
     descriptions = [
         highdicom.seg.SegmentDescription(
@@ -69,7 +80,7 @@ def write_seg(path: Path, indices: np.ndarray, labels: list[Label], series: Sour
     for header in slices:
         for keyword in (*required, "StudyDate", "StudyTime"):
             header.setdefault(keyword, "")  # anonymisers remove these, and they may be empty
-    highdicom.seg.Segmentation(
+    return highdicom.seg.Segmentation(
         slices,
         indices,
         "BINARY",
@@ -82,4 +93,4 @@ def write_seg(path: Path, indices: np.ndarray, labels: list[Label], series: Sour
         manufacturer_model_name="semiseg",
         software_versions=__version__,
         device_serial_number="0",
-    ).save_as(path)
+    )

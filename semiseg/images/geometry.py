@@ -78,12 +78,12 @@ class Orientation:
         return cls((first, *(axis for axis in anatomical.order if axis != first)), anatomical.flips)
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        flipped = np.flip(array, [axis - 3 for axis in self.flips])
+        flipped = np.flip(array, tuple(axis - 3 for axis in self.flips))
         return np.moveaxis(flipped, [axis - 3 for axis in self.order], (-3, -2, -1))
 
     def undo(self, array: np.ndarray) -> np.ndarray:
         moved = np.moveaxis(array, (-3, -2, -1), [axis - 3 for axis in self.order])
-        return np.flip(moved, [axis - 3 for axis in self.flips])
+        return np.flip(moved, tuple(axis - 3 for axis in self.flips))
 
     def spacing(self, grid: Grid) -> list[float]:
         return [float(f"{grid.spacing[axis]:.5g}") for axis in self.order]  # headers keep only float32

@@ -86,7 +86,7 @@ def _real_values(
     if lossy:
         real = np.zeros(len(values), bool)
         solid = count_where(flat)
-        for index in np.argsort(-solid, kind="stable")[: np.count_nonzero(solid)]:
+        for index in np.argsort(-solid, kind="stable")[: min(np.count_nonzero(solid), 1000)]:
             real[index] = (abs(points[real] - points[index]).max(1) > JPEG_NOISE).all()
         is_described = real.any() and np.abs(points[:, None] - points[real]).max(-1).min(1).max() < 128
         if not is_described:

@@ -15,7 +15,7 @@ def read(path: Path) -> Scan:
     with Image.open(path) as picture:
         refuse_oversized(picture.size)
         is_colour = picture.mode not in ("1", "L", "LA", "I", "I;16", "F")
-        pixels = np.atleast_3d(picture.convert("RGB") if is_colour else picture)[..., : 3 if is_colour else 1]
+        pixels = np.asarray(picture.convert("RGB")) if is_colour else np.atleast_3d(np.asarray(picture))[..., :1]
         orientation = picture.getexif().get(ExifTags.Base.Orientation) or 1
     if pixels.dtype == bool:
         pixels = np.where(pixels, np.uint8(255), np.uint8(0))

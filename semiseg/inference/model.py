@@ -49,9 +49,11 @@ class _Member:
         self.plans, weights = load_model(folder)
         ((configuration, plan),) = self.plans["configurations"].items()
         heads = heads_of(self.plans)
-        with about(folder), torch.device("meta"):  # the weights are replaced, so none are initialised
-            network = build_network(plan["architecture"], len(self.plans["channel_names"]), heads.count)
-        network.load_state_dict(weights, assign=True)
+        with about(folder):
+            network = build_network(
+                plan["architecture"], len(self.plans["channel_names"]), heads.count, initialise=False
+            )
+        network.load_state_dict(weights)
         self.windows = Windows(network, plan, heads, device)
         self.preprocessor = Preprocessor(self.plans, configuration)
         self.contract = labels_of(self.plans), heads, len(self.plans["channel_names"]), self.plans["transpose_forward"]

@@ -45,7 +45,7 @@ def judge(
     """`volumes` are in mm³, and `training` is what the model remembers of its data."""
     concerns = []
     seen = np.array(training["volumes"])
-    always = (seen > 0).all(0)
+    always = seen.min(0) > 0
     missing = always & (volumes == 0)
     score = float(np.mean([*dice[~np.isnan(dice)], *[0.0] * missing.sum()] or [1.0]))
     offsets = abs(deviations(appearance, training["appearance"]))

@@ -186,10 +186,7 @@ def _finish(
         "patients": asdict(setup.roles),
         "labeled_scans": len(setup.labeled_cases),
         "unlabeled_scans": len(setup.unlabeled_cases) * bool(setup.method.unlabeled_draws),
-        "hidden_labels": [
-            case.name for case in setup.unlabeled_cases if case.masks and case not in setup.labeled_cases
-        ],
-        "learned_scans": [prepared.facts[case.name].image.digest for case in setup.labeled_cases],
+        "hidden_labels": sorted(case.name for case in {*setup.unlabeled_cases} - {*setup.labeled_cases} if case.masks),
         "device": describe(device),
         "seconds": outcome.seconds,
         "warnings": outcome.warnings,

@@ -9,8 +9,8 @@ from semiseg.datasets.classes import class_table
 from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import Scores, is_defined
 from semiseg.files import write_text
-from semiseg.images.receipts import all_receipts
 from semiseg.inference.model import Model
+from semiseg.inference.outputs import quality_rows
 from semiseg.jobs.runs import Run
 from semiseg.jobs.scoring import predictions
 from semiseg.planners.prepared import Prepared
@@ -34,7 +34,7 @@ def report(
     role, scores = opened.held_out()
     if "fold_scores" in opened.record:
         role, scores = "held-out", Scores(opened.record["fold_scores"])
-    predicted = [row for receipt in all_receipts(Path(masks)) for row in receipt["rows"]] if masks else []
+    predicted = quality_rows(Path(masks)) if masks else []
     content = page.Content(opened.folder.name, opened.record, model, role, scores, predicted)
     try:
         prepared = opened.dataset(workspace)

@@ -15,7 +15,7 @@ from semiseg.inference.model import Model, Prediction, Ready
 from semiseg.jobs.setup import Setup
 from semiseg.parallel import in_threads
 
-MEASURABLE_GAIN = 0.0005
+_MEASURABLE_GAIN = 0.0005
 _CASES_FOR_USUAL_SCORE = 5
 
 
@@ -32,17 +32,21 @@ def score_model(model: Model, setup: Setup, cleanup_gains: list[float] | None) -
         scored = [score_case(case.name, own[mask], truth, everything, scan.grid.spacing) for mask in masks]
         return [[row | {"patient": case.patient} for row in each] for each in scored]
 
-    plain, cleaned, quality = [], [], []
+    plain: list[Row] = []
+    cleaned: list[Row] = []
+    quality = []
     for case, scan, prediction in predictions(model, prepared.cases_of(setup.roles.val)):
         without_specks = remove_specks(prediction.indices, limits, float(np.prod(scan.grid.spacing)))
         as_is, as_cleaned = rows(case, scan, prediction.indices, without_specks)
-        plain, cleaned, quality = plain + as_is, cleaned + as_cleaned, [*quality, prediction.quality.score]
+        plain += as_is
+        cleaned += as_cleaned
+        quality.append(prediction.quality.score)
     titles = [everything[own[index] - 1].title for index in range(1, len(model.labels) + 1)]
     gains = cleanup_gains or [
         mean(after["dice"] - before["dice"] for before, after in zip(plain, cleaned) if before["name"] == title)
         for title in titles
     ]
-    helped = {title for title, gain in zip(titles, gains) if gain > MEASURABLE_GAIN}
+    helped = {title for title, gain in zip(titles, gains) if gain > _MEASURABLE_GAIN}
     model.training["speck_limits"] = [limit * (title in helped) for limit, title in zip(limits, titles)]
     others = predictions(model, setup.unlabeled_cases[: max(0, _CASES_FOR_USUAL_SCORE - len(quality))])
     model.training["usual_score"] = float(np.median(quality + [prediction.quality.score for *_, prediction in others]))

@@ -51,7 +51,7 @@ def choose_settings(
     method: type[Trainer], recipe: str, given: dict[str, Any], device: torch.device, dimensions: int
 ) -> dict[str, Any]:
     planned = {name: value for name, value in device_settings(device, dimensions).items() if name in method.options}
-    recipes = {"fast": method.fast, "paper": method.paper, "best": method.fast | best_settings(planned)}
+    recipes = {"fast": method.fast, "paper": method.paper}
     if recipe not in recipes:
         raise SemisegError(f"There is no recipe {recipe}. Use {' or '.join(recipes)}.")
     settings = {name: option.default for name, option in method.options.items()} | planned | recipes[recipe]
@@ -64,10 +64,6 @@ def choose_settings(
     if given.get("unlabeled_batch", 0) % multiple:
         raise SemisegError(f"With these settings {method.__name__} needs an unlabeled_batch divisible by {multiple}.")
     return divide_batch(method, settings, distributed.world_size())
-
-
-def best_settings(planned: dict[str, Any]) -> dict[str, Any]:
-    return {"steps": 4 * planned["steps"]}
 
 
 def divide_batch(method: type[Trainer], settings: dict[str, Any], parts: int) -> dict[str, Any]:
@@ -161,6 +157,7 @@ class Setup:
             "pictures": all(image.is_picture for image in seen),
             "file_ending": mask_ending(self.labeled_cases[0].image).lower(),
             "appearance": typical([image.appearance for image in seen]),
+            "learned_scans": [prepared.facts[case.name].image.digest for case in self.labeled_cases],
             "volumes": anatomy.volumes,
             "compact": anatomy.compact,
             "single_objects": anatomy.single_objects,
@@ -192,7 +189,12 @@ class Setup:
         }
         window = "foreground_intensity_properties_per_channel"
         configurations = {self.configuration: plans["configurations"][self.configuration] | kept}
-        return plans | {"configurations": configurations, window: earlier[window]}
+        learned = {"learned_scans": sorted({*plans["semiseg"]["learned_scans"], *earlier["semiseg"]["learned_scans"]})}
+        return plans | {
+            "configurations": configurations,
+            window: earlier[window],
+            "semiseg": plans["semiseg"] | learned,
+        }
 
     def _volume(self, case: Case, labeled: bool) -> Volume:
         preprocessor, spacing = Preprocessor(self.plans, self.configuration), self._stored_spacing(case)

@@ -70,8 +70,8 @@ def train(
         weights, request = None, {"recipe": recipe, "minutes": minutes, "init_from": None}
         if init_from is not None:
             earlier = Run.open(init_from, workspace)
-            _refuse_leak(earlier, prepared)
             plans, weights = load_model(earlier.folder)
+            _refuse_leak(earlier, set(plans["semiseg"]["learned_scans"]), prepared)
             setup, request["init_from"] = replace(setup, inherited=plans), file_digest(earlier.folder / WEIGHTS)
         if name is None:
             options = given | {key: request[key] for key in ("minutes", "init_from") if request[key]}
@@ -89,9 +89,8 @@ def run_name(
     return "-".join(parts + [digest(options)[:6]] * bool(options))
 
 
-def _refuse_leak(earlier: Run, prepared: Prepared) -> None:
+def _refuse_leak(earlier: Run, learned: set[str], prepared: Prepared) -> None:
     held_out = prepared.cases_of(prepared.split["val"] + prepared.split["test"])
-    learned = set(earlier.record["learned_scans"])
     if leaked := [case.name for case in held_out if prepared.facts[case.name].image.digest in learned]:
         raise SemisegError(
             f"{earlier.folder} was trained on the label of {leaked[0]}, which is held out here, so the scores would "

@@ -39,10 +39,10 @@ def describe_network(kind: str, widths: list[int], kernels: Any, strides: Any) -
     }
 
 
-def build_network(architecture: dict[str, Any], channels: int, heads: int) -> nn.Module:
+def build_network(architecture: dict[str, Any], channels: int, heads: int, initialise: bool = True) -> nn.Module:
     name, arguments, imported = (
         architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import")
     )
     if name not in ARCHITECTURES.values() or not {arguments[key] for key in imported} <= _LAYERS:
         raise SemisegError("its plans name a network or layer that semiseg does not build. Use an unedited model.")
-    return get_network_from_plans(name, arguments, imported, channels, heads, deep_supervision=False)
+    return get_network_from_plans(name, arguments, imported, channels, heads, initialise, deep_supervision=False)

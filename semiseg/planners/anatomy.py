@@ -29,7 +29,8 @@ class Anatomy:
 
 def study(cases: Iterable[tuple[np.ndarray, Sequence[float]]], classes: int) -> Anatomy:
     """`cases` are (z, y, x) class indices with their spacing."""
-    extents, volumes, thickness, objects, sides = [], [], defaultdict(list), defaultdict(list), defaultdict(list)
+    extents, volumes, thickness, sides = [], [], defaultdict(list), defaultdict(list)
+    objects: dict[int, list[float]] = defaultdict(list)
     single_objects = compact = True
     for indices, spacing in cases:
         indices = np.where(indices == UNKNOWN, 0, indices)

@@ -1,6 +1,6 @@
 """A dataset as it is stored in the workspace: one manifest, and arrays named by a digest of what went into them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ class Prepared:
         stored = check_version(read_json(folder / MANIFEST), folder / MANIFEST)
 
         def source(fields: dict[str, Any]) -> Source:
-            return Source(**fields | {"files": tuple(map(Path, fields["files"]))})
+            return replace(Source(**fields), files=tuple(map(Path, fields["files"])))
 
         cases = [
             Case(case["name"], case["patient"], source(case["image"]), tuple(map(source, case["masks"])))

@@ -23,7 +23,7 @@ _THINNEST_VOXELS = 5
 
 
 def device_settings(device: torch.device, dimensions: int) -> dict[str, Any]:
-    settings = dict(_JOBS[device.type == "cuda", dimensions])
+    settings: dict[str, Any] = dict(_JOBS[device.type == "cuda", dimensions])
     if device.type != "cuda":
         settings |= _WITHOUT_GPU
     if device.type == "cpu" and not has_bfloat16(device):

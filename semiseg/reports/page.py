@@ -85,9 +85,10 @@ def _methods(record: dict[str, Any], model: Model) -> str:
     cleaned = [label.title for label, limit in zip(model.labels, model.training["speck_limits"]) if limit]
     return (
         f"Scans were segmented with semiseg {versions['semiseg']} on nnU-Net {versions['nnunetv2']} (Isensee et al., "
-        f"2021), after resampling to {' × '.join(f'{step:.3g}' for step in windows.spacing)} mm. A {windows.dimensions}D "
-        f"U-Net with batch normalisation was trained with {record['trainer']} ({record['reference']}) on "
-        f"{record['labeled_scans']} labelled scans of {len(record['patients']['labeled'])} patients"
+        f"2021), after resampling to {' × '.join(f'{step:.3g}' for step in windows.spacing)} mm. "
+        f"A {windows.dimensions}D U-Net with batch normalisation was trained with {record['trainer']} "
+        f"({record['reference']}) on {record['labeled_scans']} labelled scans "
+        f"of {len(record['patients']['labeled'])} patients"
         + f" and {unlabeled} unlabelled scans" * bool(unlabeled)
         + f", for {settings['steps']} steps of {settings['labeled_batch']} labelled"
         + f" and {settings['unlabeled_batch']} unlabelled" * bool(unlabeled)

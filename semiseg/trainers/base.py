@@ -75,14 +75,14 @@ class Trainer(Loop):
 
     def new_network(self, fresh: bool = False) -> Any:
         """The run's U-Net: from `--init-from` if that was given, unless `fresh`."""
-        network = build_network(self.plan["architecture"], len(self.plans["channel_names"]), self.heads.count)
+        network: Any = build_network(self.plan["architecture"], len(self.plans["channel_names"]), self.heads.count)
         for head in network.decoder.seg_layers if self.is_fast else ():
             # Starting from "probably background" saves the hundreds of steps that unlearning random logits takes.
             head.weight.data *= 0.1
             head.bias.data[self.heads.foreground] = -2
         if self.initial_weights and not fresh:
             network.load_state_dict(self.initial_weights)
-        return network.to(self.device, memory_format=channels_last(len(self.plan["patch_size"])))  # type: ignore[call-overload]
+        return network.to(self.device, memory_format=channels_last(len(self.plan["patch_size"])))
 
     def new_optimiser(self, *networks: nn.Module) -> Optimiser:
         return Optimiser(networks, self.settings["optimizer"], self.rate)

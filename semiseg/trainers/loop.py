@@ -118,27 +118,24 @@ class Loop(nnUNetTrainer):
 
     def seconds_per_step(self) -> float:
         """Time a few steps of each phase, and undo them."""
-        total = 0.0
+        phases = ((0, self.pretraining_steps), (self.pretraining_steps, self.steps))
         with undone(self.state):
-            for first, count in (
-                (0, self.pretraining_steps),
-                (self.pretraining_steps, self.steps - self.pretraining_steps),
-            ):
-                self.step, times = first, []
-                while count and (len(times) < 3 or (sum(times[1:]) < 1 and len(times) < 30)):
-                    started = time.monotonic()
-                    self._take_step(self.batches.draw(self._seed(len(times))))
-                    self.rate.item()  # waits for the device
-                    times.append(time.monotonic() - started)
-                    if distributed.world_size() > 1 and len(times) == 3:  # every process must take equally many
-                        break
-                total += count * float(np.median(times[1:])) if count else 0
+            total = sum((end - start) * self._time_step(start) for start, end in phases if end > start)
         self.step = 0
         return total / self.steps
 
+    def _time_step(self, step: int) -> float:
+        self.step = step
+        times: list[float] = []
+        while distributed.anywhere(len(times) < 3 or (sum(times[1:]) < 1 and len(times) < 30))[0]:
+            started = time.monotonic()
+            self._take_step(self.batches.draw(self._seed(len(times))))
+            self.rate.item()  # waits for the device
+            times.append(time.monotonic() - started)
+        return float(np.median(times[1:]))
+
     def initialize(self) -> None:
         torch.manual_seed(self.seed)
-        torch.backends.cudnn.benchmark = True
         self.build()
         self.was_initialized = True
 
@@ -162,6 +159,7 @@ class Loop(nnUNetTrainer):
         if stop or overdue:
             self.save_checkpoint()
         if stop:
+            distributed.from_first(None)  # torchrun would end the first process while it still saves
             raise Interrupted(f"Stopped and saved at step {self.step} of {self.steps}. Continue with --resume.")
         if self.step == self.pretraining_steps > 0:
             self.on_pretraining_end()
@@ -219,7 +217,7 @@ class Loop(nnUNetTrainer):
         record = self.history[-1]
         record |= val_outputs[0]
         already_lost = self.watchdog.lost
-        self.watchdog.observe(self.step, np.array(record["training Dice"]), record.get("share"), self.network)
+        self.watchdog.observe(record, self.network)
         if self.watchdog.lost and not already_lost and not distributed.rank():
             log.warning(f"Step {self.step}: {self._lost_classes()} has vanished from the predictions.")
 
@@ -261,7 +259,7 @@ class Loop(nnUNetTrainer):
                 self.tally.sums[name.removeprefix("tally.")] = tensor.to(self.device)
             else:
                 state[name].copy_(tensor)
-        vars(self).update(saved["counters"])
+        self.__dict__.update(saved["counters"])
         self.watchdog.restore(saved["watchdog"])
         if self.survey:
             self.survey.restore(saved["survey"])
@@ -287,7 +285,7 @@ class Loop(nnUNetTrainer):
                 f"Training collapsed: {self._lost_classes()} vanished. The model has the weights of step "
                 f"{healthy['step']}, from before that. Try another trainer, or label more scans."
             )
-        if unlearned := [name for name, dice in zip(self.names, self.watchdog.best_dice) if dice < 0.3]:
+        if unlearned := [name for name, dice in zip(self.names, self.watchdog.best_dice[0]) if dice < 0.3]:
             warnings.append(f"The model has not learned {' and '.join(unlearned)}. Train longer, or check the labels.")
         return Outcome(weights, self.history, self.seconds, warnings)
 
