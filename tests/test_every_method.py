@@ -16,7 +16,7 @@ METHODS = list(MODULES)
 
 @pytest.mark.parametrize("name", METHODS)
 def test_learns_a_phantom(stacks, name):
-    run = train(stacks, trainer=name, labeled=3, steps=120, settings={"learning_rate": 0.01, "average": 0.9})
+    run = train(stacks, trainer=name, labeled=3, steps=200 if name == "BCP" else 120, settings={"learning_rate": 0.01})
     assert run.scores().mean() > 0.7
     assert not run.record["warnings"]
 

@@ -182,6 +182,14 @@ def test_thin_and_tiny_classes_are_not_snapped():
     assert (values(read_mask(source("m.png")))[0] == pixels).all()
 
 
+def test_an_image_is_not_taken_for_a_mask_and_numbered_classes_are_kept():
+    Image.fromarray(gaussian_filter(RANDOM.normal(128, 200, (64, 64)), 2).clip(0, 255).astype(np.uint8)).save("m.png")
+    with pytest.raises(SemisegError, match="not an image"):
+        read_mask(source("m.png"))
+    ramp = (np.arange(VOXELS.size).reshape(VOXELS.shape) // 3).astype(np.uint8)
+    assert (values(read_mask(save("m.nii", ramp))) == ramp).all()
+
+
 def test_channels():
     grey = RANDOM.integers(0, 255, (8, 8)).astype(np.uint8)
     Image.fromarray(grey).convert("RGBA").save("grey.png")

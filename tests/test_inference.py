@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import tifffile
 import torch
 from conftest import cli, data_of, train, workspace_of
 from test_datasets import nifti
@@ -52,6 +53,12 @@ def test_flipped_and_permuted_files_get_the_same_mask(trained, scans):
     turned, plain = (nibabel.load(f"masks/{name}") for name in ("turned.nii", "scan11.nii.gz"))
     assert (turned.affine == nibabel.load(scans / "turned.nii").affine).all()
     assert np.array_equal(*(nibabel.as_closest_canonical(mask).dataobj for mask in (turned, plain)))
+
+
+def test_a_stack_without_a_unit_gets_the_same_mask(trained, scans):
+    tifffile.imwrite(scans / "stack.tif", voxels(scans / "scan11.nii.gz").T, photometric="minisblack")
+    semiseg.predict(scans, "masks", [trained])
+    assert np.array_equal(tifffile.imread("masks/stack.tif"), voxels("masks/scan11.nii.gz").T)
 
 
 def test_a_cine_is_segmented_frame_by_frame(trained):

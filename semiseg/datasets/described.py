@@ -20,7 +20,7 @@ def read(folder: Path) -> Dataset | None:
     described = read_json(path)
     try:
         description = _describe(described)
-    except (KeyError, ValueError, TypeError, AttributeError) as error:
+    except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
         raise SemisegError(
             f"{path} needs 'labels' and 'channel_names' (or 'modality') as nnU-Net defines them; "
             f"the trouble is {error}. Correct it."

@@ -26,7 +26,7 @@ class Matcher:
             bare = _IMAGE_AFFIX.sub("", name, count=1)
             keys = [("path", folder, name), ("name", name), ("bare path", folder, bare), ("bare name", bare)]
             keys += [("folder", folder), ("folder", f"{folder}/{name}".lstrip("/")), ("series", image.series or "")]
-            for key in keys:
+            for key in {*keys, ("folder", folder.partition("/")[0])}:
                 self.index[key].append(image)
 
     def candidates(self, mask: Source) -> list[Source]:

@@ -96,7 +96,11 @@ def _spellings(case: Case) -> list[str]:
 
 def _key(text: str) -> str:
     """Spreadsheets drop the leading zeros of a number."""
-    return str(int(text)) if text.isdecimal() else unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
+    return (
+        str(int(text))
+        if text.isdecimal()
+        else unicodedata.normalize("NFKC", text).casefold().rstrip(".").replace("\\", "/")
+    )
 
 
 def _read_rows(path: Path) -> list[tuple[int, dict[str, str]]]:

@@ -21,6 +21,7 @@ from semiseg.inference.windows import Windows
 # Voxels predicted per voxel trained on. A forward pass is about a sixth of a training pass.
 _FIRST_LOOK = 1.0
 _SECOND_LOOK = 0.2
+_EPOCHS_APART = 10  # on a GPU, the host's share of a look costs more than the network's
 _MARGIN = 0.2  # of the box's longest side, so that a part that was missed can still be found
 
 
@@ -40,7 +41,7 @@ class Survey:
         self.credit = min(self.credit, 0) + trained_voxels
         predictor = windows()
         for index in sorted(pool.offsets, key=lambda index: self.seen.get(index, -1)):
-            if self.credit <= 0:
+            if self.credit <= 0 or epoch - self.seen.get(index, -_EPOCHS_APART) < _EPOCHS_APART:
                 break
             self.credit -= pool.volumes[index].voxels / (_SECOND_LOOK if index in self.seen else _FIRST_LOOK)
             slabs = predictor.slabs(pool.image(index))

@@ -17,6 +17,7 @@ _NOT_SCANS = re.compile(
     r"|dicomdir|readme|licen[cs]e|notes|icon\r)",
     re.IGNORECASE,
 )
+_NOT_DATA = (".", "__MACOSX", "semiseg-workspace")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 _MAX_CHANNEL_FILES = 8  # more than this are numbered cases, such as slice_0000 to slice_0099
 
@@ -85,9 +86,7 @@ def _walk(root: Path, skip: set[Path]) -> Iterator[Path]:
 
     seen = skip | {root.resolve()}
     for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        visible = {
-            Path(folder, name).resolve(): name for name in sorted(subfolders) if not name.startswith((".", "__MACOSX"))
-        }
+        visible = {Path(folder, name).resolve(): name for name in sorted(subfolders) if not name.startswith(_NOT_DATA)}
         subfolders[:] = [name for real, name in visible.items() if real not in seen]
         seen.update(visible)
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$")))

@@ -1,7 +1,7 @@
 """Where voxels lie in the world. Arrays are (z, y, x); the world is DICOM's LPS, in mm."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,9 +32,8 @@ class Grid:
 
     @classmethod
     def unplaced(cls, shape: tuple[int, ...], spacing: tuple[float, ...] = (1, 1, 1), exif: int = 1) -> "Grid":
-        affine = np.eye(4)
-        affine[:3, :3] = _SAR.T * spacing
-        return cls(tuple(shape), affine, placed=False, exif_orientation=exif)
+        """A picture or a stack of them, lying as 3D Slicer and ITK-SNAP would put it."""
+        return replace(cls.from_xyz(shape, np.diag(spacing[::-1]), np.zeros(3)), placed=False, exif_orientation=exif)
 
     @property
     def spacing(self) -> np.ndarray:
@@ -76,6 +75,10 @@ class Orientation:
         anatomical, own = cls.anatomical(grid), slice_axis(grid)
         first = anatomical.order[usual_axis if own is None else own]
         return cls((first, *(axis for axis in anatomical.order if axis != first)), anatomical.flips)
+
+    def half_turned(self) -> "Orientation":
+        """With rows and columns reversed: an axial slice as radiologists see it, and a picture as it is stored."""
+        return Orientation(self.order, tuple({*self.flips} ^ {*self.order[1:]}))
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         flipped = np.flip(array, tuple(axis - 3 for axis in self.flips))

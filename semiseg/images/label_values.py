@@ -3,12 +3,11 @@
 import numpy as np
 
 from semiseg.errors import SemisegError
+from semiseg.images.blending import Palette, real_values
 from semiseg.images.geometry import bounding_box
 from semiseg.images.types import Label, Mask, Scan, Value, refuse_many_classes
 
 ROUNDING_TOLERANCE = 0.1
-BLENDABLE_GAP = 16  # classes closer in value than this are numbered, not painted, and are never snapped
-JPEG_NOISE = 48
 _RGB = np.array([1 << 16, 1 << 8, 1])
 
 
@@ -22,7 +21,7 @@ def decode(scan: Scan, lossy: bool = False) -> Mask:
     codes = np.tensordot(_RGB, pixels, 1) if is_colour else pixels[0]
     values, counts = _count(codes)
     points = values[:, None] // _RGB % 256 if is_colour else values[:, None].astype(np.int64)
-    real = _real_values(pixels, codes, values, points, counts, lossy)
+    real = real_values(Palette(pixels, codes, values, points, counts), scan.grid, lossy)
     kept = [tuple(point) for point in points[real].tolist()]
     foreground = [point for point in kept if any(point)]
     refuse_many_classes(len(foreground))
@@ -65,38 +64,3 @@ def _whole_numbers(pixels: np.ndarray) -> np.ndarray:
             "Threshold it, or resample it with nearest-neighbour interpolation."
         )
     return rounded.astype(np.int32)
-
-
-def _real_values(
-    pixels: np.ndarray, codes: np.ndarray, values: np.ndarray, points: np.ndarray, counts: np.ndarray, lossy: bool
-) -> np.ndarray:
-    """Which values are classes, and which come from anti-aliasing or JPEG compression."""
-    if len(values) <= 2 or np.ptp(points) < 2 * BLENDABLE_GAP:
-        return np.ones(len(values), bool)
-
-    from scipy.ndimage import maximum_filter, minimum_filter
-
-    def count_where(condition: np.ndarray) -> np.ndarray:
-        return np.bincount(np.searchsorted(values, codes[condition]), minlength=len(values))
-
-    if pixels.dtype != np.uint8 and len(values) > 256:  # an image; only 8-bit pictures are anti-aliased
-        refuse_many_classes(len(values))
-    low, high = (extreme(pixels, size=(1, 3, 3, 3)) for extreme in (minimum_filter, maximum_filter))
-    flat = (high - low <= lossy * BLENDABLE_GAP).all(0)
-    if lossy:
-        real = np.zeros(len(values), bool)
-        solid = count_where(flat)
-        for index in np.argsort(-solid, kind="stable")[: min(np.count_nonzero(solid), 1000)]:
-            real[index] = (abs(points[real] - points[index]).max(1) > JPEG_NOISE).all()
-        is_described = real.any() and np.abs(points[:, None] - points[real]).max(-1).min(1).max() < 128
-        if not is_described:
-            raise SemisegError("JPEG compression has blurred its classes. Save the mask as PNG.")
-        return real
-    between = count_where(((low < pixels) & (pixels < high)).any(0))
-    rare = counts < 0.2 * np.count_nonzero(~flat)  # a thin real class lines much more of the edge
-    real = ~((count_where(flat) == 0) & rare & (between >= 0.5 * counts))
-    refuse_many_classes(int(real.sum()) - 1)
-    gaps = abs(points[real][:, None] - points[real][None]).max(-1)
-    if ((gaps > 0) & (gaps < BLENDABLE_GAP)).any():
-        return np.ones(len(values), bool)
-    return real

@@ -1,4 +1,4 @@
-"""PNG, JPEG and BMP through Pillow. Their dots per inch say nothing about anatomy, so a pixel counts as 1 mm."""
+"""PNG, JPEG and BMP through Pillow. Their dots per inch say nothing about anatomy, and are ignored."""
 
 from pathlib import Path
 

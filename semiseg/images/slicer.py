@@ -10,7 +10,6 @@ import numpy as np
 
 from semiseg.files import atomic, write_text
 from semiseg.images import itk
-from semiseg.images.geometry import Grid
 from semiseg.images.types import Label, Mask, Scan, stack_segments
 
 _DRAFT_TAG = "semiseg.draft"  # Slicer keeps a segment's tags when it saves
@@ -50,8 +49,6 @@ def _number(index: int, label: Label) -> int:
 def write_draft(path: Path, mask: Mask) -> None:
     indices, labels, grid, outline = mask.indices, mask.labels, mask.grid, mask.outline()
     numbers = np.array([0, *itertools.starmap(_number, enumerate(labels))])
-    if not grid.placed:  # as Slicer and ITK-SNAP place a picture
-        grid = Grid.from_xyz(grid.shape, np.diag(grid.spacing[::-1]), np.zeros(3))
     image = itk.on_grid(numbers.astype(np.min_scalar_type(numbers.max()))[indices][None], grid)
     for index, label in enumerate(labels):
         fields = {

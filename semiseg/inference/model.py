@@ -41,6 +41,7 @@ class Ready:
 class Prediction:
     indices: np.ndarray  # (z, y, x) on the scan's grid: 0 is background, and i is model.labels[i - 1]
     quality: Quality
+    voxel_volume: float
     probabilities: np.ndarray | None = None  # (head, z, y, x)
 
 
@@ -79,7 +80,12 @@ class Model:
 
     def _load(self, folders: list[Path], device: torch.device) -> None:
         self.folders = folders
-        self._members = [_Member(folder, device) for folder in folders]
+        self._members = []
+        for folder in folders:
+            try:
+                self._members.append(_Member(folder, device))
+            except (LookupError, TypeError, ValueError) as error:
+                raise SemisegError(f"{folder / 'plans.json'} has been changed or damaged. Copy it again.") from error
         self.labels, self.heads, self.channels, _ = self._members[0].contract
         for folder, member in zip(folders, self._members):
             if member.contract != self._members[0].contract:
@@ -97,12 +103,10 @@ class Model:
     def predict(self, image: Any, spacing: Sequence[float] | None = None, *, tta: bool = True) -> Any:
         """A mask in the user's label values, of the same kind and on the same grid as the image.
 
-        An array is ([channel,] [z,] y, x), with one `spacing` in mm per spatial axis. A volume is taken to be stored
-        as SimpleITK's default, with axes running towards left, posterior and superior, and a 2D array as a picture.
+        An array is ([channel,] [z,] y, x), with one `spacing` in mm per spatial axis. It is taken to be stored
+        as SimpleITK's default, with axes running towards superior, posterior and left.
         """
         scan = itk.from_image(image) if isinstance(image, sitk.Image) else _array_scan(image, spacing)
-        if isinstance(image, sitk.Image) and image.GetDimension() == 2 and self.training["pictures"]:
-            scan = replace(scan, grid=Grid.unplaced(scan.grid.shape))
         predictions = [self.segment(ready, tta) for ready in self.preprocess(finite(scan))]
         voxels = np.concatenate([label_values.encode(each.indices, self.labels) for each in predictions])
         if isinstance(image, sitk.Image):
@@ -121,7 +125,7 @@ class Model:
         for preprocessor in (member.preprocessor for member in self._members):
             placement = preprocessor.place(scan)
             inputs.append((placement, preprocessor.window(preprocessor.image(scan, placement))))
-        return Ready(inputs, appearance(scan), float(np.prod(scan.grid.spacing)))
+        return Ready(inputs, appearance(scan), float(np.prod(inputs[0][0].spacing)))
 
     def segment(self, ready: Ready, tta: bool = True, cleanup: bool = True, probabilities: bool = False) -> Prediction:
         placement = ready.inputs[0][0]
@@ -143,7 +147,7 @@ class Model:
         counts = torch.bincount(torch.from_numpy(indices).flatten(), minlength=len(self.labels) + 1).numpy()[1:]
         quality = judge(agreement.dice(), counts * ready.voxel_volume, ready.appearance, self.labels, self.training)
         undo = placement.orientation.undo
-        return Prediction(undo(indices), quality, None if kept is None else undo(kept))
+        return Prediction(undo(indices), quality, ready.voxel_volume, None if kept is None else undo(kept))
 
 
 def _array_scan(array: np.ndarray, spacing: Sequence[float] | None) -> Scan:
@@ -151,5 +155,5 @@ def _array_scan(array: np.ndarray, spacing: Sequence[float] | None) -> Scan:
         raise SemisegError(f"An array of shape {array.shape} needs a positive spacing for each of its 2 or 3 axes.")
     refuse_oversized(array.shape)
     shape, steps = (1, *array.shape[-len(spacing) :])[-3:], (1.0, *spacing)[-3:]
-    grid = Grid.unplaced(shape, steps) if len(spacing) == 2 else Grid.from_xyz(shape, np.diag(steps[::-1]), np.zeros(3))
+    grid = Grid.from_xyz(shape, np.diag(steps[::-1]), np.zeros(3))
     return Scan(array.reshape(-1, *shape), grid)

@@ -36,7 +36,7 @@ def score_model(model: Model, setup: Setup, cleanup_gains: list[float] | None) -
     cleaned: list[Row] = []
     quality = []
     for case, scan, prediction in predictions(model, prepared.cases_of(setup.roles.val)):
-        without_specks = remove_specks(prediction.indices, limits, float(np.prod(scan.grid.spacing)))
+        without_specks = remove_specks(prediction.indices, limits, prediction.voxel_volume)
         as_is, as_cleaned = rows(case, scan, prediction.indices, without_specks)
         plain += as_is
         cleaned += as_cleaned

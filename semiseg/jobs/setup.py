@@ -117,7 +117,9 @@ class Setup:
     def _stored_spacing(self, case: Case) -> list[float]:
         image, plan = self.prepared.facts[case.name].image, self.prepared.plans["configurations"][self.configuration]
         axis = self.prepared.plans["transpose_forward"][0] if image.slice_axis is None else image.slice_axis
-        return [image.spacing[axis], *plan["spacing"]][-3:]
+        own = [image.spacing[axis], *image.spacing[:axis], *image.spacing[axis + 1 :]]
+        between_slices = Preprocessor(self.prepared.plans, self.configuration).true_spacing(own, image.is_picture)[0]
+        return [between_slices, *plan["spacing"]][-3:]
 
     def _stored_image(self, case: Case) -> np.ndarray:
         return open_array(self.prepared.image_path(case, self.configuration))[:]
@@ -154,7 +156,6 @@ class Setup:
             "sided_axes": sided,
             "mirror_axes": [a for a in range(dimensions) if mirror != "off" and a + 3 - dimensions not in sided],
             "any_angle": mirror != "off" and not sided and dimensions == 2,
-            "pictures": all(image.is_picture for image in seen),
             "file_ending": mask_ending(self.labeled_cases[0].image).lower(),
             "appearance": typical([image.appearance for image in seen]),
             "learned_scans": [prepared.facts[case.name].image.digest for case in self.labeled_cases],

@@ -149,6 +149,8 @@ def _remove_unused(prepared: Prepared) -> None:
 
 
 def _describe(prepared: Prepared, configuration: str, reason: str) -> str:
+    from semiseg.planners.recipe import describe_job
+
     train, val, test = (len(prepared.split[role]) for role in ("train", "val", "test"))
     plan = prepared.plans["configurations"][configuration]
     spacing = " x ".join(f"{step:.4g}" for step in plan["spacing"])
@@ -157,5 +159,5 @@ def _describe(prepared: Prepared, configuration: str, reason: str) -> str:
     return (
         f"Labelled patients: {train} for training, {held_out}.\n"
         f"Plan: {configuration}, because {reason}; spacing {spacing} mm, median size {shape}, "
-        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}."
+        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}.\n{describe_job(len(plan['spacing']))}"
     )

@@ -11,6 +11,7 @@ from semiseg.images.geometry import MAX_VOXELS, Orientation, bounding_box
 from semiseg.images.resampling import has_thick_slices, resample_image, resample_labels, resampled_shape
 from semiseg.images.types import Scan
 
+_NO_UNIT = [1, 1, 1]
 _MAX_GROWTH = 1000  # resampling to this many times the voxels means a wrong unit
 
 
@@ -21,6 +22,7 @@ class Placement:
     orientation: Orientation
     shape: tuple[int, ...]  # oriented, before cropping
     box: tuple[slice, ...]
+    spacing: list[float]
     thick: bool
     resampled: list[int]
 
@@ -35,10 +37,14 @@ class Preprocessor(DefaultPreprocessor):
     def __init__(self, plans: dict[str, Any], configuration: str) -> None:
         super().__init__(verbose=False)
         self.plans, self.plan = plans, plans["configurations"][configuration]
+        self.of_pictures = plans["image_reader_writer"] != "SimpleITKIOWithReorient"
 
     def place(self, scan: Scan) -> Placement:
         orientation = Orientation.slices_first(scan.grid, self.plans["transpose_forward"][0])
-        voxels, spacing = orientation.apply(scan.voxels), orientation.spacing(scan.grid)
+        if self.of_pictures:  # stock takes pictures as they are stored
+            orientation = orientation.half_turned()
+        voxels = orientation.apply(scan.voxels)
+        spacing = self.true_spacing(orientation.spacing(scan.grid), is_picture=not scan.grid.placed)
         box = bounding_box((voxels != 0).any(0))
         cropped = [part.stop - part.start for part in box]
         resampled = resampled_shape(cropped, spacing, self.plan["spacing"])
@@ -48,7 +54,12 @@ class Preprocessor(DefaultPreprocessor):
                 f"{resampled} voxels. Check its header's spacing and units, or crop it."
             )
         thick = has_thick_slices(spacing, self.plan["spacing"])
-        return Placement(orientation, voxels.shape[1:], box, thick, resampled)
+        return Placement(orientation, voxels.shape[1:], box, spacing, thick, resampled)
+
+    def true_spacing(self, spacing: list[float], is_picture: bool) -> list[float]:
+        """If either the scan or the dataset has no unit, their pixels are taken to be the same size."""
+        usual = self.plans["original_median_spacing_after_transp"]
+        return usual if (is_picture and spacing == _NO_UNIT) or (self.of_pictures and usual == _NO_UNIT) else spacing
 
     def image(self, scan: Scan, placement: Placement) -> np.ndarray:
         """Oriented, cropped, normalised and resampled. CT channels stay in Hounsfield units until `window`."""

@@ -31,6 +31,15 @@ def device_settings(device: torch.device, dimensions: int) -> dict[str, Any]:
     return settings
 
 
+def describe_job(dimensions: int) -> str:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    job = device_settings(device, dimensions)
+    return (
+        f"On this machine ({device.type.upper()}) a run has {job['steps']} steps of {job['labeled_batch']} labelled + "
+        f"{job['unlabeled_batch']} unlabelled patches of up to {'x'.join([str(job['patch'])] * dimensions)} voxels."
+    )
+
+
 def plan_run(plan: dict[str, Any], settings: dict[str, Any], anatomy: Anatomy) -> dict[str, Any]:
     """A dataset's configuration, completed with the spacing, patch and network of one run."""
     dimensions = len(plan["spacing"])

@@ -34,10 +34,9 @@ def draw_slice(
 
 def _upright(scan: Scan, *masks: np.ndarray) -> tuple[list[np.ndarray], float]:
     """Slices as a radiologist expects them, or a picture as it is stored; and their pixels' aspect."""
-    orientation = Orientation.slices_first(scan.grid, 0)
-    turn = slice(None, None, -1 if scan.grid.placed else 1)
+    orientation = Orientation.slices_first(scan.grid, 0).half_turned()
     _, rows, columns = orientation.spacing(scan.grid)
-    return [orientation.apply(array)[:, turn, turn] for array in (scan.voxels[0], *masks)], rows / columns
+    return [orientation.apply(array) for array in (scan.voxels[0], *masks)], rows / columns
 
 
 def draw_case(scan: Scan, prediction: np.ndarray, reference: np.ndarray | None, labels: Sequence[Label]) -> bytes:
