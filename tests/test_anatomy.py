@@ -46,6 +46,18 @@ def test_organs_that_differ_only_by_side_stay_apart():
     assert (predicted[truth > 0] == truth[truth > 0]).mean() > 0.9
 
 
+def test_twins_across_the_slices_are_trained_in_3d():
+    def stacked(seed):
+        low, high = (ball((12, 32, 32), (z, 16, 16), (2, 8, 8)) for z in (2, 9))
+        return (low | high) + np.random.default_rng(seed).normal(0, 0.1, low.shape), (low + 2 * high).astype(np.uint8)
+
+    prepared = write(stacked, 2, 3)
+    assert prepared.plans["default_configuration"][0] == "2d"
+    assert train(prepared, steps=2, settings={"patch": 16}).record["configuration"] == "3d_fullres"
+    with pytest.raises(semiseg.SemisegError, match="3d_fullres"):
+        train(prepared, "2d", steps=2)
+
+
 @needs_data
 @pytest.mark.parametrize("pattern", ["ACDC/training/patient0[0-2]*/*_gt.nii.gz", "Hippocampus/labels/*_0[0-3]*"])
 def test_real_anatomy_without_sides_is_mirrored(pattern):

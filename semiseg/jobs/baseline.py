@@ -15,6 +15,7 @@ from semiseg.jobs.fitting import fit
 from semiseg.jobs.runs import Run
 from semiseg.jobs.schedule import announce, make_schedule
 from semiseg.jobs.setup import Roles, Setup, choose_settings
+from semiseg.planners.prepare import refreshed
 from semiseg.planners.prepared import Prepared
 from semiseg.trainers import DEFAULT, find_trainer
 from semiseg.workspace import RUN_FILE, Workspace
@@ -28,12 +29,15 @@ def train_with_baseline(
 ) -> Path:
     """The final run's folder. Runs that are already there are not repeated."""
     everyone = Roles([patient for role in prepared.split.values() for patient in role], [], [])
+    configuration, _ = prepared.plans["default_configuration"]
 
     def setup(trainer: str, roles: Roles = everyone, **given: int) -> Setup:
-        method, (configuration, _) = find_trainer(trainer), prepared.plans["default_configuration"]
+        method = find_trainer(trainer)
         settings = choose_settings(method, "fast", given, device, int(configuration[0]))
         return Setup(prepared, configuration, method, roles, settings, seed)
 
+    if setup(DEFAULT).needs_3d():
+        prepared, configuration = refreshed(prepared.name, "3d_fullres", store.root)
     key = digest(setup(DEFAULT).identity(), minutes)[:8]
     comparisons, folder = prepared.folder / "comparisons" / key, store.run_folder(f"{prepared.name}-{key}")
     if not (stored := comparisons / "schedule.json").exists():  # it comes from a timing, so a rerun must reuse it

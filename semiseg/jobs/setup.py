@@ -1,7 +1,7 @@
 """Everything that is decided before a run's first step, from the labels that it may see and no others."""
 
 import random
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -27,6 +27,8 @@ from semiseg.planners.preprocessor import Preprocessor
 from semiseg.planners.recipe import device_settings, plan_run
 from semiseg.trainers.base import Trainer
 from semiseg.trainers.options import WITHOUT_EFFECT_ON_WEIGHTS, parse_options
+
+SIDED_ACROSS_SLICES = "two classes mirror each other across the slices"
 
 
 @dataclass(frozen=True)
@@ -140,10 +142,12 @@ class Setup:
     @cached_property
     def plans(self) -> dict[str, Any]:
         """The run's plans.json: stock nnU-Net's entries, and ours under "semiseg"."""
+        if self.needs_3d():
+            raise SemisegError(f"2d cannot be used, because {SIDED_ACROSS_SLICES}. Use 3d_fullres.")
         prepared, anatomy, description = self.prepared, self.anatomy, self.prepared.description
         mirror, stored_plan = self.settings["mirror"], prepared.plans["configurations"][self.configuration]
         sided = anatomy.sided_axes if mirror == "auto" else []
-        plan = plan_run(stored_plan, self.settings, replace(anatomy, sided_axes=sided))
+        plan = plan_run(stored_plan, self.settings, anatomy)
         dimensions, index_of = len(plan["spacing"]), {label.value: i for i, label in enumerate(self.classes, 1)}
         seen = [prepared.facts[case.name].image for case in (*self.labeled_cases, *self.unlabeled_cases)]
         own = {
@@ -168,6 +172,9 @@ class Setup:
         plans = prepared.plans | {"configurations": {self.configuration: plan}, "semiseg": own}
         plans["foreground_intensity_properties_per_channel"] = self._intensities(plan)
         return self._continuing(plans, self.inherited) if self.inherited else plans
+
+    def needs_3d(self) -> bool:
+        return self.configuration == "2d" and self.settings["mirror"] == "auto" and 0 in self.anatomy.sided_axes
 
     def _intensities(self, plan: dict[str, Any]) -> dict[str, Any]:
         if "CTNormalization" not in plan["normalization_schemes"]:

@@ -1,5 +1,6 @@
 """`train`: from a user's arguments to a run's setup."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from semiseg.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
     from semiseg.trainers.base import Trainer
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -49,7 +52,7 @@ def train(
     from semiseg.engine.distributed import process_group
     from semiseg.inference.folder import WEIGHTS, load_model
     from semiseg.jobs.fitting import fit
-    from semiseg.jobs.setup import Roles, Setup, choose_settings
+    from semiseg.jobs.setup import SIDED_ACROSS_SLICES, Roles, Setup, choose_settings
     from semiseg.trainers.options import parse_options
 
     given = parse_options(
@@ -57,16 +60,17 @@ def train(
     )
     with process_group(device):
         chosen = choose_device(device)
-        prepared, configuration = refreshed(dataset, configuration, workspace)
-        roles = Roles.first(prepared, labeled)
-        setup = Setup(
-            prepared,
-            configuration,
-            method,
-            roles,
-            choose_settings(method, recipe, given, chosen, int(configuration[0])),
-            seed,
-        )
+
+        def set_up(wanted: str | None) -> Setup:
+            prepared, planned = refreshed(dataset, wanted, workspace)
+            own = choose_settings(method, recipe, given, chosen, int(planned[0]))
+            return Setup(prepared, planned, method, Roles.first(prepared, labeled), own, seed)
+
+        setup = set_up(configuration)
+        if configuration is None and setup.needs_3d():
+            log.info(f"Configuration: 3d_fullres after all, because {SIDED_ACROSS_SLICES}.")
+            setup = set_up("3d_fullres")
+        prepared, configuration, roles = setup.prepared, setup.configuration, setup.roles
         weights, request = None, {"recipe": recipe, "minutes": minutes, "init_from": None}
         if init_from is not None:
             earlier = Run.open(init_from, workspace)

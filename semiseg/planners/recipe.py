@@ -43,10 +43,6 @@ def describe_job(dimensions: int) -> str:
 def plan_run(plan: dict[str, Any], settings: dict[str, Any], anatomy: Anatomy) -> dict[str, Any]:
     """A dataset's configuration, completed with the spacing, patch and network of one run."""
     dimensions = len(plan["spacing"])
-    if dimensions == 2 and 0 in anatomy.sided_axes:
-        raise SemisegError(
-            "Two classes mirror each other across the slices, so 2d cannot tell them apart. Use 3d_fullres."
-        )
     spacing = _run_spacing(np.array(plan["spacing"]), settings, anatomy)
     shape = np.array(plan["median_image_size_in_voxels"]) * plan["spacing"] / spacing
     patch = _patch(shape, spacing, settings["patch"], fit=settings["network"] == "plain" or dimensions == 3)
