@@ -32,7 +32,7 @@ def more_scans(data: Path, steps: int) -> None:
     for times in ("1", "10"):
         timing = timed("semiseg", "plan-and-preprocess", "-d", times, "--images", times, "--labels", "labels")
         row(f"Preprocess ACDC's unlabelled scans x{times}", timing)
-    for times, pool in (("1", 0), ("1", 100), ("10", 100)):
+    for times, pool in (("1", 0), ("1", 50), ("10", 50)):
         name = f"x{times}-{pool}"
         timing = timed("semiseg", "train", times, "--steps", steps, "--set", f"pool_mb={pool}", "--name", name)
         rate = steps / Run.open(name).record["seconds"]
@@ -78,8 +78,8 @@ def main(data: Path = DATA, steps: int = 300) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         oversized()
-        more_scans(data, steps)
         large_ct()
+        more_scans(data, steps)
         os.chdir(data)
 
 

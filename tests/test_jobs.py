@@ -136,7 +136,7 @@ def test_published_figures_follow_the_settings(trained):
     from semiseg.reports.published import published_dice
 
     record = trained.record | {"dataset": "ACDC", "identity": {"trainer": "MPLSM2C"}}
-    figures = [published_dice(record | {"settings": settings}) for settings in ({}, {"mix": "cowmix"}, {"sigma": 9})]
+    figures = [published_dice(record, settings) for settings in ({}, {"mix": "cowmix"}, {"sigma": 9})]
     assert figures == [85.19, 69.11, None]
 
 

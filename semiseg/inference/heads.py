@@ -49,6 +49,10 @@ class Heads:
             best = torch.maximum(best, probabilities[index])
         return indices
 
+    def doubt(self, probabilities: Tensor) -> Tensor:
+        """The chance that `indices` is wrong, by the network's own probabilities."""
+        return (0.5 - (probabilities - 0.5).abs().amin(0) if self.regions else 1 - probabilities.amax(0)).clamp_min(0)
+
     def membership(self) -> Tensor:
         """A (class index, head + 1) table of each class's target. The last column is 1 if the class is known."""
         table = torch.zeros(UNKNOWN + 1, self.count + 1)

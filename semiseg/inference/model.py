@@ -21,7 +21,7 @@ from semiseg.images.resampling import resample_slabs
 from semiseg.images.types import Scan
 from semiseg.inference.cleanup import remove_specks
 from semiseg.inference.folder import WEIGHTS, heads_of, labels_of, load_model
-from semiseg.inference.quality import Agreement, Quality, judge
+from semiseg.inference.quality import Quality, judge
 from semiseg.inference.windows import Windows
 from semiseg.networks.build import build_network
 from semiseg.planners.preprocessor import Placement, Preprocessor
@@ -129,23 +129,22 @@ class Model:
 
     def segment(self, ready: Ready, tta: bool = True, cleanup: bool = True, probabilities: bool = False) -> Prediction:
         placement = ready.inputs[0][0]
-        indices = np.zeros(placement.shape, np.uint8)
+        indices, doubt = np.zeros(placement.shape, np.uint8), np.zeros(placement.shape, np.uint8)
         kept = np.zeros((self.heads.count, *placement.shape), np.float16) if probabilities else None
         if kept is not None and not self.heads.regions:
             kept[0] = 1
-        agreement, start = Agreement(len(self.heads.regions) or self.heads.classes), 0
+        start = 0
         streams = [member.pieces(*inputs, tta) for member, inputs in zip(self._members, ready.inputs)]
         for pieces in zip(*streams):
             piece = torch.stack(pieces).mean(0) if len(pieces) > 1 else pieces[0]
             rows = slice(start, start := start + piece.shape[1])
             indices[placement.box][rows] = self.heads.indices(piece).cpu().numpy()
-            agreement.add(piece[self.heads.foreground])
+            doubt[placement.box][rows] = (255 * self.heads.doubt(piece)).byte().cpu().numpy()
             if kept is not None:
                 kept[:, *placement.box][:, rows] = piece.half().cpu().numpy()
         if cleanup:
             indices = remove_specks(indices, self.training["speck_limits"], ready.voxel_volume)
-        counts = torch.bincount(torch.from_numpy(indices).flatten(), minlength=len(self.labels) + 1).numpy()[1:]
-        quality = judge(agreement.dice(), counts * ready.voxel_volume, ready.appearance, self.labels, self.training)
+        quality = judge(indices, doubt, ready.voxel_volume, ready.appearance, self.labels, self.training)
         undo = placement.orientation.undo
         return Prediction(undo(indices), quality, ready.voxel_volume, None if kept is None else undo(kept))
 

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+import cc3d
 import numpy as np
-import torch
-from torch import Tensor
+from scipy.ndimage import find_objects, maximum_filter
 
 from semiseg.images.appearance import ASPECTS, UNUSUAL, deviations
 from semiseg.images.types import Label
 
+_NEAR = (3, 7, 7)  # voxels
 _UNSURE_MARGIN = 0.1
 _VOLUME_FACTOR = 4
+_STRAY_SHARE = 0.1
 
 
 @dataclass
@@ -22,41 +24,41 @@ class Quality:
     concerns: list[str]  # why the mask needs a look; empty if it does not
 
 
-class Agreement:
-    """The Dice that a mask would have if the averaged probabilities of its views were the truth."""
-
-    def __init__(self, heads: int) -> None:
-        self.sums = torch.zeros(3, heads, dtype=torch.float64)
-
-    def add(self, foreground: Tensor) -> None:
-        flat = foreground.flatten(1)
-        chosen = flat > 0.5
-        self.sums += torch.stack([(flat * chosen).sum(1), flat.sum(1), chosen.sum(1)]).cpu()
-
-    def dice(self) -> np.ndarray:
-        """NaN for a head with nothing predicted."""
-        overlap, expected, chosen = self.sums.numpy()
-        return np.where(chosen > 0, 2 * overlap / (expected + chosen + 1e-9), np.nan)
-
-
 def judge(
-    dice: np.ndarray, volumes: np.ndarray, appearance: list[float], labels: list[Label], training: dict[str, Any]
+    indices: np.ndarray,
+    doubt: np.ndarray,
+    voxel_volume: float,
+    appearance: list[float],
+    labels: list[Label],
+    training: dict[str, Any],
 ) -> Quality:
-    """`volumes` are in mm³, and `training` is what the model remembers of its data."""
-    concerns = []
-    seen = np.array(training["volumes"])
-    always = seen.min(0) > 0
-    missing = always & (volumes == 0)
-    score = float(np.mean([*dice[~np.isnan(dice)], *[0.0] * missing.sum()] or [1.0]))
+    """`doubt` is each voxel's chance of being wrong, in 255ths; `training` is what the model remembers of its data."""
+    concerns, scores, volumes = [], [], []
     offsets = abs(deviations(appearance, training["appearance"]))
     if offsets.max() > UNUSUAL:
         aspects = " and ".join(dict.fromkeys(aspect for aspect, offset in zip(ASPECTS, offsets) if offset > UNUSUAL))
         concerns.append(f"unlike the training scans in {aspects}: check the modality and body part")
-    for label, volume, known, expected in zip(labels, volumes, seen.T, always):
-        if expected and not volume:
-            concerns.append(f"no {label.title} was found")
-        elif volume > known.max() * _VOLUME_FACTOR or (expected and volume < known.min() / _VOLUME_FACTOR):
+    boxes, seen = find_objects(indices, len(labels)), np.transpose(training["volumes"])
+    for index, (label, box, known) in enumerate(zip(labels, boxes, seen), 1):
+        if box is None:
+            volumes.append(0.0)
+            if known.min() > 0:
+                scores.append(0.0)
+                concerns.append(f"no {label.title} was found")
+            continue
+        box = tuple(slice(max(part.start - size, 0), part.stop + size) for part, size in zip(box, _NEAR))
+        mask = indices[box] == index
+        sizes = cc3d.statistics(cc3d.connected_components(mask))["voxel_counts"][1:].astype(float)
+        # The network can be sure of a look-alike, but if labelled scans have one object, a second is likely wrong.
+        stray = sizes.sum() - sizes.max() if training["single_objects"] else 0
+        errors = doubt[box][maximum_filter(mask, _NEAR)].sum() / 255 + stray
+        scores.append(2 * sizes.sum() / (2 * sizes.sum() + errors))
+        volumes.append(float(sizes.sum() * voxel_volume))
+        if stray > _STRAY_SHARE * sizes.sum():
+            concerns.append(f"{label.title} has {len(sizes)} separate parts, and one in every training mask")
+        if not known.min() / _VOLUME_FACTOR <= volumes[-1] <= known.max() * _VOLUME_FACTOR:
             concerns.append(f"{label.title} has an unusual volume")
+    score = float(np.mean(scores or [1 - doubt.max() / 255]))
     if not concerns and score < training["usual_score"] - _UNSURE_MARGIN:
         concerns.append("the model is unsure")
-    return Quality(score, float(offsets.max()), (volumes / 1000).tolist(), concerns)
+    return Quality(score, float(offsets.max()), [volume / 1000 for volume in volumes], concerns)

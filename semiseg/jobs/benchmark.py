@@ -91,7 +91,8 @@ def benchmark(
     folder = (
         Path(output) if output else store.root / "benchmarks" / f"{prepared.name}-{digest([j.name for j in jobs])[:6]}"
     )
-    table = write_results(folder, [(job.variant, read_run(store.run_folder(job.name))) for job in finished])
+    runs = [(job.variant, read_run(store.run_folder(job.name))) for job in finished]
+    table = write_results(folder, runs, {key: jobs[0].settings[key] for key in settings})
     return folder, table, list(failures.values())
 
 

@@ -14,15 +14,17 @@ from semiseg.reports.published import published_dice
 Record = dict[str, Any]
 
 
-def write_results(folder: Path, runs: list[tuple[dict[str, Any], Record]]) -> str:
-    """`runs` are (the settings that vary, the run's record). Returns the main table as text."""
+def write_results(folder: Path, runs: list[tuple[dict[str, Any], Record]], common: dict[str, Any]) -> str:
+    """`runs` are (the settings that vary, the run's record), and `common` the other settings given. Returns the main table as text."""
     if not runs:
         return "No run has finished yet."
     role = "test" if runs[0][1]["scores"]["test"] else "val"
     groups: dict[tuple[str, int], list[Record]] = defaultdict(list)
+    figures = {}
     for variant, record in runs:
         method = " ".join([record["trainer"], *(f"{key}={str(value).lower()}" for key, value in variant.items())])
         groups[method, len(record["patients"]["labeled"])].append(record)
+        figures[method, len(record["patients"]["labeled"])] = published_dice(record, common | variant)
     scores = {key: [Scores(record["scores"][role]) for record in records] for key, records in groups.items()}
     classes = list(next(iter(scores.values()))[0].by_class())
 
@@ -31,7 +33,7 @@ def write_results(folder: Path, runs: list[tuple[dict[str, Any], Record]]) -> st
     ]
     per_class, rows = [["method", "labelled", "class", *tables.COLUMNS.values()]], []
     for (method, labeled), records in groups.items():
-        seeds, published = scores[method, labeled], published_dice(records[0])
+        seeds, published = scores[method, labeled], figures[method, labeled]
         by_class = [each.by_class() for each in seeds]
         step_times = [1000 * record["seconds"] / record["settings"]["steps"] for record in records]
         collapsed = sum(any("collapsed" in warning for warning in record["warnings"]) for record in records)

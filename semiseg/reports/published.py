@@ -68,8 +68,9 @@ _ABLATED = {
 }
 
 
-def published_dice(record: dict[str, Any]) -> float | None:
-    trainer, settings = record["identity"]["trainer"], record["settings"]
+def published_dice(record: dict[str, Any], settings: dict[str, Any]) -> float | None:
+    """`settings` are those that the user gave."""
+    trainer = record["identity"]["trainer"]
     usual = _ABLATED | ({"mix": "none"} if trainer == "MPL" else {})
     changes = sorted(f"{key}={settings[key]}" for key in usual if settings.get(key, usual[key]) != usual[key])
     figures = _PUBLISHED.get(record["dataset"].casefold(), {}).get(" ".join([trainer, *changes]), {})

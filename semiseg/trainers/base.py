@@ -68,8 +68,7 @@ class Trainer(Loop):
             self.tally.add(name, loss)
         self.optimizer.step(torch.stack(list(losses.values())).sum())
         self.after_update()
-        # The average spans at most the last tenth of the steps so far, or a short run would export its infancy.
-        follow(self.network, self._exported[0], (self.done / (self.done + 10)).clamp(max=self.settings["average"]))
+        follow(self.network, self._exported[0], self.recent(self.settings["average"]))
 
     # Networks
 
@@ -91,6 +90,10 @@ class Trainer(Loop):
         """Make this network's weight average, `self.network`, the model that the run delivers."""
         self._exported = [network]
         self.network = frozen_copy(network).eval()
+
+    def recent(self, decay: float) -> Tensor:
+        """A decay that spans at most the last tenth of the steps so far, or a short run would average its infancy."""
+        return (self.done / (self.done + 10)).clamp(max=decay)
 
     def decay(self) -> Tensor:
         """SSL4MIS's decay for a teacher."""

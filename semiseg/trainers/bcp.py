@@ -36,7 +36,7 @@ class BCP(Trainer):
         follow(self.teacher, self.student, decay=0)
 
     def after_update(self) -> None:
-        follow(self.teacher, self.student, decay=0.99)
+        follow(self.teacher, self.student, self.recent(0.99))
 
     def labeled_losses(self, labeled: Patches) -> Losses:
         return super().labeled_losses(labeled.paste(labeled.rolled(1), self.box(labeled.image)))
