@@ -35,7 +35,7 @@ def start(arguments: list[str], folder: Path) -> subprocess.Popen[bytes]:
     return process
 
 
-def main(kills: int = 21, seed: int = 0) -> None:
+def main(kills: int = 21, seed: int = 0, only: str = "") -> None:
     chance, home = random.Random(seed), Path.cwd()
     row("Stage", "Kills", "Reruns identical to the unbroken job"), row(*["---"] * 3)
     with tempfile.TemporaryDirectory() as temporary:
@@ -49,7 +49,7 @@ def main(kills: int = 21, seed: int = 0) -> None:
             expected = {path: file_digest(path) for path in folder.rglob(pattern)}
             assert expected
             killed = identical = 0
-            while killed < kills // len(STAGES):
+            while only in ("", stage) and killed < kills // len(STAGES):
                 process = start(arguments, folder)
                 time.sleep(chance.uniform(0, writing))
                 process.kill()

@@ -20,6 +20,7 @@ from semiseg.jobs.benchmark import Job, on_gpus
 from semiseg.planners import recipe
 from semiseg.trainers import MODULES
 from semiseg.trainers.ema_sm2c import EMASM2C
+from semiseg.trainers.loop import Loop
 
 
 @pytest.fixture
@@ -49,6 +50,13 @@ def test_run_compares_delivers_and_does_only_new_work(short_runs):
     assert Path("out/masks/scan04.nii.gz").stat().st_mtime_ns != stamps[Path("out/masks/scan04.nii.gz")]
     page = second.report.read_text("utf-8")
     assert "comparison" not in second.run.record and "there is no score" in page and "mean Dice" not in page
+
+
+def test_run_makes_no_comparison_that_is_too_short_to_mean_anything(short_runs, monkeypatch):
+    write_phantoms(Path(), 4, 1, (4, 32, 32))
+    monkeypatch.setattr(Loop, "seconds_per_step", lambda self: 1.0)
+    record = semiseg.run("images", "labels", "out", minutes=1).run.record
+    assert "comparison" not in record and 25 < record["settings"]["steps"] < 40
 
 
 def test_run_delivers_the_baseline_if_it_is_clearly_better(short_runs, monkeypatch):

@@ -12,6 +12,7 @@ _ENOUGH_HELD_OUT = 5  # patients; with fewer, cross-validation gives a better es
 _MOST_FOLDS = 5
 _OVERHEAD = 1.1  # validation, surveys and checkpoints, on top of the steps
 _SHORTEST_COMPARISON = 0.25  # of the final run; with more folds than this allows, neither model would be mature
+_FEWEST_STEPS = 250  # two models that have learned nothing yet would show no difference
 _FIXED_SECONDS = 20  # start-up, timing and the report
 
 
@@ -31,8 +32,17 @@ def make_schedule(final: Setup, baseline: Setup, minutes: float | None, device: 
         count = min(len(patients), int(np.clip(paired_steps / (_SHORTEST_COMPARISON * steps), 2, _MOST_FOLDS)))
         folds = [patients[start::count] for start in range(count)] if count > 1 else []
     compared = int(np.clip(paired_steps / max(len(folds), 1), 2, steps))
+    is_too_short = bool(folds) and compared < min(_FEWEST_STEPS, full)
+    if is_too_short:
+        folds, steps = [], int(np.clip(budget / per_step, 2, full))
     seconds = steps * per_step + len(folds) * compared * per_pair + other
-    return {"steps": steps, "folds": folds, "comparison_steps": compared, "minutes": seconds / 60}
+    return {
+        "steps": steps,
+        "folds": folds,
+        "comparison_steps": compared,
+        "minutes": seconds / 60,
+        "short": is_too_short,
+    }
 
 
 def _steps_per_scan(setup: Setup) -> float:
@@ -50,4 +60,6 @@ def announce(schedule: dict[str, Any]) -> str:
     return (
         f"This will take about {max(1, round(schedule['minutes']))} min: {comparison * bool(folds)}"
         f"{schedule['steps']} steps with every label, then the masks. Ctrl-C stops it, and the same command continues."
+        + "\nThat is too short to compare with a labelled-only model or to give a score. Raise --minutes for those."
+        * schedule["short"]
     )

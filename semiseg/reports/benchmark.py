@@ -15,7 +15,10 @@ Record = dict[str, Any]
 
 
 def write_results(folder: Path, runs: list[tuple[dict[str, Any], Record]], common: dict[str, Any]) -> str:
-    """`runs` are (the settings that vary, the run's record), and `common` the other settings given. Returns the main table as text."""
+    """Write the files, and return the main table as text.
+
+    `runs` are (the settings that vary, the run's record), and `common` the other settings that were given.
+    """
     if not runs:
         return "No run has finished yet."
     role = "test" if runs[0][1]["scores"]["test"] else "val"
