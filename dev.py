@@ -25,7 +25,8 @@ def main(task: str = "", *extra: str) -> None:
         sys.exit(__doc__)
     installed, wanted = ROOT / ".venv" / "installed.toml", (ROOT / "pyproject.toml").read_bytes()
     if not installed.exists() or installed.read_bytes() != wanted:
-        venv.create(ROOT / ".venv", with_pip=True)
+        if not PYTHON.exists():
+            venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
         run("pip", "install", "--quiet", "--editable", ".[dev]")
         installed.write_bytes(wanted)
     for command in TASKS[task]:

@@ -69,7 +69,7 @@ def test_run_delivers_the_baseline_if_it_is_clearly_better(short_runs, monkeypat
 
 def test_drafts_count_as_labels_only_once_corrected(tmp_path, trained):
     run = train(prepare_phantoms(tmp_path, 3, 5), steps=2, init_from=trained)
-    cli("suggest", run.folder, "-n", "3", "--csv", "next.csv", "--drafts", "drafts")
+    cli("suggest", run.folder, "-n", "3", "--rule", "uncertain", "--csv", "next.csv", "--drafts", "drafts")
     rows = list(csv.DictReader(Path("next.csv").read_text().splitlines()))
     assert len(rows) == 3 and all(row["reason"] and row["case"] > "scan02" for row in rows)
     untouched, converted, corrected = (Path(row["draft"]) for row in rows)
@@ -83,7 +83,7 @@ def test_drafts_count_as_labels_only_once_corrected(tmp_path, trained):
     assert [case.name for case in prepared.cases if case.masks][3:] == [rows[2]["case"]]
     checked = semiseg.check("images", "labels")
     assert len(checked.classes) == 3 and any(untouched.name in note for note in checked.notes)
-    assert rows[2]["case"] not in [suggestion.case for suggestion in semiseg.suggest(run, 9, rule="random")]
+    assert rows[2]["case"] not in [suggestion.case for suggestion in semiseg.suggest(run, 9)]
 
 
 @pytest.fixture(scope="module")

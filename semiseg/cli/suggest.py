@@ -12,7 +12,7 @@ def command(
     count: Annotated[int, Option("-n", help="How many scans.")] = 5,
     csv: Annotated[Path | None, Option(help="Write the list, best first.")] = None,
     drafts: Annotated[Path | None, Option(help="Folder for the draft masks. By default in the workspace.")] = None,
-    rule: Annotated[str, Option(metavar="uncertain|random", help="How to choose.")] = "uncertain",
+    rule: Annotated[str, Option(metavar="random|uncertain", help="How to choose.")] = "random",
     seed: int = 0,
     device: Device = None,
     workspace: WorkspaceOption = None,

@@ -51,7 +51,7 @@ def real_values(palette: Palette, grid: Grid, lossy: bool) -> np.ndarray:
     blended = thin if between.sum() >= _MANY_SHADES else between
     if counts[blended].sum() > max(0.6 * counts[values != 0].sum(), 0.1 * math.prod(grid.shape)):
         raise SemisegError(f"it has {len(values)} shades and few flat areas. Check that it is a mask and not an image.")
-    refuse_many_classes(np.count_nonzero(~blended) - 1)
+    refuse_many_classes(int(np.count_nonzero(~blended)) - 1)
     gaps = abs(points[~blended][:, None] - points[~blended]).max(-1)
     return everything if ((gaps > 0) & (gaps < _BLENDABLE_GAP)).any() else ~blended
 

@@ -20,7 +20,8 @@ from semiseg.planners.prepare import refreshed
 from semiseg.planners.prepared import DRAFTS, Prepared
 from semiseg.workspace import PathLike, Workspace
 
-RULES = ("uncertain", "random")
+RULES = ("random", "uncertain")  # the default is the one that measured better: see docs/results.md
+_DRAWN = "drawn at random, to be representative"
 
 
 @dataclass
@@ -57,7 +58,7 @@ def suggest(
         raise SemisegError(f"{prepared.name} has no unlabelled scans left. Add scans to its images folder.")
     if rule == "random":
         random.Random(seed).shuffle(candidates)
-        chosen = dict.fromkeys(list({case.patient: case for case in candidates}.values())[:count], "drawn at random")
+        chosen = dict.fromkeys(list({case.patient: case for case in candidates}.values())[:count], _DRAWN)
     else:
         qualities = [prediction.quality for *_, prediction in predictions(model, candidates, tta=False)]
         labeled = [
@@ -73,9 +74,11 @@ def suggest(
             mask = Mask(prediction.indices, model.labels, scan.grid)
             write_text(prepared.folder / DRAFTS / mask.outline(), case.name)  # recognises it in any format
             slicer.write_draft(path, mask)
-        suggestions.append(Suggestion(case.name, case.patient, chosen[case], prediction.quality.score, path))
+        quality = prediction.quality
+        reason = "; ".join([chosen[case], f"its draft's quality is {quality.score:.2f}", *quality.concerns])
+        suggestions.append(Suggestion(case.name, case.patient, reason, quality.score, path))
     slicer.write_itksnap_labels(folder / "itksnap-labels.txt", model.labels)
-    return suggestions
+    return sorted(suggestions, key=lambda each: each.quality) if rule == "random" else suggestions
 
 
 def _uncertain_and_diverse(
@@ -97,11 +100,10 @@ def _uncertain_and_diverse(
     while is_open.any() and len(chosen) < count:
         novelty = ranks(distance)
         best = int(np.where(is_open, doubt + novelty / 2, -1).argmax())
-        reason = (
+        chosen[cases[best]] = (
             f"the model is less sure of it than of {doubt[best]:.0%} of the unlabelled scans, and it is further "
             f"than {novelty[best]:.0%} of them from those labelled or listed above"
         )
-        chosen[cases[best]] = "; ".join([reason, *qualities[best].concerns])
         is_open &= [case.patient != cases[best].patient for case in cases]
         distance = np.minimum(distance, np.linalg.norm(points - points[best], axis=1))
     return chosen
