@@ -54,6 +54,7 @@ def main(run: Path, data: Path = DATA) -> None:
         command("ACDC's unlabelled scans", "suggest", run, "--drafts", "drafts")
 
         copy_acdc(data, "test", Path("test"), Path("references"))
+        sitk.ProcessObject.SetGlobalWarningDisplay(False)  # ACDC's affines disagree with their spacing
         images = [sitk.ReadImage(path) for path in Path("test").iterdir()]
         command("one ACDC volume", "predict", "-i", next(Path("test").iterdir()), "-o", "one", "-m", run)
         model, started = semiseg.Model(run), time.perf_counter()

@@ -5,6 +5,7 @@ python benchmarks/peers.py MODEL_FOLDER
 
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -68,18 +69,19 @@ def main(model: Path, data: Path = DATA, minutes: float = 1.0) -> None:
             "Plan and preprocess 200 volumes", ours, timed("nnUNetv2_plan_and_preprocess", *options, environment=stock)
         )
 
-        def stock_predict(images: str, output: str, weights: Path, fold: object, workers: int) -> Timing:
-            options = ["-i", images, "-o", output, "-m", weights, "-f", fold, "-device", device.type]
-            return timed(
-                "nnUNetv2_predict_from_modelfolder", *options, "-npp", workers, "-nps", workers, environment=stock
-            )
+        shutil.copytree(model, "results/Dataset001_ACDC/semiseg__nnUNetPlans__2d")
+
+        def stock_predict(images: str, output: str, trainer: str, fold: object, workers: int) -> Timing:
+            options = ["-i", images, "-o", output, "-d", 1, "-c", "2d", "-tr", trainer, "-f", fold]
+            options += ["-device", device.type, "-npp", workers, "-nps", workers]
+            return timed("nnUNetv2_predict", *options, environment=stock)
 
         few = timed("semiseg", "predict", "-i", "few", "-o", "few-masks", "-m", model)
-        tried = {workers: stock_predict("few", f"few-{workers}", model, 0, workers) for workers in (0, 1)}
+        tried = {workers: stock_predict("few", f"few-{workers}", "semiseg", 0, workers) for workers in (0, 1)}
         best = min(tried, key=lambda workers: tried[workers].seconds)
         compare("Predict 4 volumes, same model", few, tried[best], f" ({best} workers)")
         ours = timed("semiseg", "predict", "-i", "test", "-o", "masks", "-m", model)
-        compare("Predict 40 volumes, same model", ours, stock_predict("test", "stock", model, 0, best))
+        compare("Predict 40 volumes, same model", ours, stock_predict("test", "stock", "semiseg", 0, best))
         row(
             "... their Dice",
             *(f"{100 * semiseg.evaluate(masks, 'references').mean():.2f}" for masks in ("masks", "stock")),
@@ -105,8 +107,9 @@ def main(model: Path, data: Path = DATA, minutes: float = 1.0) -> None:
         )
         per_voxel = 1e6 * own_step / own_voxels, 1e6 * step / voxels
         row("... per million voxels", *(f"{each:.2f} s" for each in per_voxel), f"{per_voxel[1] / per_voxel[0]:.1f}x")
-        trained = Path("results/Dataset001_ACDC/nnUNetTrainer__nnUNetPlans__2d")
-        compare("Predict 4 volumes, stock's own network", few, stock_predict("few", "own", trained, "all", best))
+        compare(
+            "Predict 4 volumes, stock's own network", few, stock_predict("few", "own", "nnUNetTrainer", "all", best)
+        )
         semiseg.predict("few", "brief", ["timed"])
         dice = [100 * semiseg.evaluate(masks, "few-references").mean() for masks in ("brief", "own")]
         row(f"Their Dice after {minutes:g} min of training", f"{dice[0]:.1f}", f"{dice[1]:.1f} ({steps:.0f} steps)", "")
