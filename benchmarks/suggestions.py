@@ -15,7 +15,8 @@ import semiseg
 from semiseg.devices import choose_device
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.runs import Run
-from semiseg.jobs.setup import Roles, Setup, choose_settings
+from semiseg.jobs.settings import choose_settings
+from semiseg.jobs.setup import Roles, Setup
 from semiseg.jobs.suggest import RULES
 from semiseg.trainers import DEFAULT, find_trainer
 

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from semiseg.errors import SemisegError
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial-"
+REPLACED = "replaced"
 
 
 @contextmanager
@@ -35,6 +37,16 @@ def atomic(path: Path, staging: Path | None = None) -> Iterator[Path]:
         raise SemisegError(f"Could not write {path}: {last_line(error)}. Check free space and permissions.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def swap_folder(staged: Path, target: Path) -> None:
+    """Rename `staged` to `target`, which is never a mix of two. Meanwhile the old one lies beside `staged`."""
+    replaced = staged.with_name(REPLACED)
+    if target.exists():
+        shutil.rmtree(replaced, ignore_errors=True)
+        target.rename(replaced)
+    staged.rename(target)
+    shutil.rmtree(replaced, ignore_errors=True)
 
 
 def last_line(error: BaseException) -> str:

@@ -62,6 +62,11 @@ def read_run(folder: Path) -> dict[str, Any]:
     return check_version(read_json(folder / RUN_FILE), folder / RUN_FILE)
 
 
+def main_role(record: dict[str, Any]) -> str:
+    """The patients that a run is judged on: the test patients, or else the validation patients."""
+    return "test" if record["scores"].get("test") else "val"
+
+
 @contextmanager
 def locked(folder: Path, wait: bool = True) -> Iterator[None]:
     """Keep other processes out of a folder. The system frees the lock of a process that dies."""

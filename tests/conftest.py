@@ -82,7 +82,8 @@ def same_weights(first, second):
 def make_setup(prepared, trainer, recipe="fast", configuration=None, **settings):
     import torch
 
-    from semiseg.jobs.setup import Roles, Setup, choose_settings
+    from semiseg.jobs.settings import choose_settings
+    from semiseg.jobs.setup import Roles, Setup
     from semiseg.trainers import find_trainer
 
     method, configuration = find_trainer(trainer), configuration or prepared.plans["default_configuration"][0]

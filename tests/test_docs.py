@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from semiseg.cli import app
 from semiseg.datasets.phantom import write_phantoms
-from semiseg.jobs.setup import choose_settings
+from semiseg.jobs.settings import choose_settings
 from semiseg.trainers import find_trainer
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -29,6 +29,11 @@ class ImageFacts:
     intensity_range: float
     appearance: list[float]
 
+    def slices_first(self, values: list[Any], usual_axis: int) -> list[Any]:
+        """`usual_axis` is the dataset's, for a scan that has no slice axis of its own."""
+        axis = usual_axis if self.slice_axis is None else self.slice_axis
+        return [values[axis], *values[:axis], *values[axis + 1 :]]
+
 
 @dataclass
 class MaskFacts:

@@ -12,9 +12,9 @@ from semiseg.devices import memory_bytes
 from semiseg.engine import distributed
 from semiseg.engine.pool import Pool, Volume
 from semiseg.engine.spots import draw_anchors
-from semiseg.inference.folder import heads_of
+from semiseg.inference.folder import freedom_of, heads_of
 from semiseg.perturbations.patches import Patches
-from semiseg.perturbations.spatial import FAST_VIEW, PAPER_VIEW, Freedom, draw_matrices
+from semiseg.perturbations.spatial import FAST_VIEW, PAPER_VIEW, draw_matrices
 
 _MONITORED_BATCHES = 8
 
@@ -34,8 +34,7 @@ class Batches:
         settings = own["settings"]
         self.patch, self.foreground = tuple(plan["patch_size"]), settings["foreground"]
         self.sided_axes: list[int] = own["sided_axes"]
-        sided = tuple(axis - 3 + len(self.patch) for axis in self.sided_axes)
-        self.freedom = Freedom(tuple(plan["spacing"]), tuple(own["mirror_axes"]), own["any_angle"], sided)
+        self.freedom = freedom_of(plans)
         self.view = FAST_VIEW if settings["augmentation"] == "fast" else PAPER_VIEW
         self.membership = heads_of(plans).membership().to(device)
         self.sizes = settings["labeled_batch"], settings["unlabeled_batch"] * unlabeled_draws

@@ -1,7 +1,6 @@
 """Optimisers whose state and rate are device tensors from the start, so a step can be captured and undone."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -9,8 +8,8 @@ from torch import Tensor, nn
 
 from semiseg.devices import has_bfloat16
 from semiseg.engine.distributed import average_
+from semiseg.engine.newton_schulz import orthogonalise
 
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _MAX_GRADIENT_NORM = 12.0
 _BESIDE_MUON = 4  # times the rate: norms and heads would otherwise lag behind the matrices
 
@@ -71,26 +70,12 @@ class Optimiser:
         torch._foreach_lerp_(momenta, gradients, 0.05)
         torch._foreach_lerp_(gradients, momenta, 0.95)  # Nesterov
         torch._foreach_mul_(list(self.matrices), 1 - 0.05 * self.rate)
-        by_shape = defaultdict(list)
-        for matrix, gradient in zip(self.matrices, gradients):
-            by_shape[matrix.shape].append((matrix, gradient.movedim(1, -1)))  # the order of channels-last memory
-        for pairs in by_shape.values():
-            stacked = torch.stack([gradient for _, gradient in pairs]).to(self.precision)
-            flat = stacked.flatten(2)
-            updates = orthogonalise(flat).to(pairs[0][0].dtype) * (0.2 * math.sqrt(max(flat.shape[1:])))
-            self._descend([matrix for matrix, _ in pairs], updates.reshape(stacked.shape).movedim(-1, 2).unbind())
-
-
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Five Newton-Schulz steps, which bring the singular values of a batch of matrices near 1."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    a, b, c = _NEWTON_SCHULZ
-    matrices = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(5):
-        gram = matrices @ matrices.mT
-        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
-    return matrices
+        stored = [gradient.movedim(1, -1) for gradient in gradients]  # the order of channels-last memory
+        flat = orthogonalise([gradient.flatten(1).to(self.precision) for gradient in stored])
+        for gradient, update in zip(stored, flat):
+            gradient.copy_(update.reshape(gradient.shape))
+        torch._foreach_mul_(gradients, [0.2 * math.sqrt(max(update.shape)) for update in flat])
+        self._descend(self.matrices, gradients)
 
 
 def _inner_weights(network: nn.Module) -> list[Tensor]:

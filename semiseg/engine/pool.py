@@ -120,8 +120,10 @@ class Pool:
         """Labels are interpolated as one-hot maps. Outside a volume is background."""
         offset, size, centre, *_ = _columns(anchors, len(patch))
         indices, weights = _corners(offset, size, positions(matrices, centre, patch))
-        classes = self.labels.index_select(0, indices.flatten()).view(indices.shape).long()
-        blended = _blend(membership - membership[0], classes, weights) + membership[0].view(-1, *[1] * len(patch))
+        classes = self.labels.index_select(0, indices.flatten()).view(indices.shape).clamp(max=len(membership) - 1)
+        shares = weights.new_zeros(len(membership), *weights.shape[1:]).scatter_add_(0, classes.long(), weights)
+        shares[0] += 1 - weights.sum(0)
+        blended = torch.tensordot(membership.T, shares, 1).transpose(0, 1).contiguous()
         target, known = blended[:, :-1], blended[:, -1:]
         return Patches(_blend(self.images, indices, weights), target / known.clamp_min(1e-3), known)
 
@@ -147,8 +149,8 @@ def _corners(offset: Tensor, sizes: Tensor, places: list[Tensor]) -> tuple[Tenso
 
 
 def _blend(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    channels = [column[indices].mul(weights).sum(0) for column in table.T]
-    return torch.stack(channels, 1)
+    channels = [column.index_select(0, indices.flatten()).view(indices.shape) for column in table.T]
+    return torch.stack([channel.mul(weights).sum(0) for channel in channels], 1)
 
 
 def _pack(sizes: list[int], capacity: int) -> list[list[int]]:

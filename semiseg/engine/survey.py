@@ -44,8 +44,7 @@ class Survey:
             if self.credit <= 0 or epoch - self.seen.get(index, -_EPOCHS_APART) < _EPOCHS_APART:
                 break
             self.credit -= pool.volumes[index].voxels / (_SECOND_LOOK if index in self.seen else _FIRST_LOOK)
-            slabs = predictor.slabs(pool.image(index))
-            indices = torch.cat([predictor.heads.indices(slab) for slab in slabs]).cpu().numpy()
+            indices = predictor.indices(pool.image(index))
             pool.boxes.pop(index, None)
             if self.confines and indices.any():
                 bodies = find_bodies(indices, self.smallest, pool.volumes[index].voxel_volume)

@@ -13,6 +13,7 @@ from semiseg.errors import SemisegError
 from semiseg.files import check_version, read_json, write_bytes, write_json
 from semiseg.images.types import Label
 from semiseg.inference.heads import Heads
+from semiseg.perturbations.spatial import Freedom
 
 WEIGHTS = "fold_0/checkpoint_final.pth"
 
@@ -24,6 +25,12 @@ def labels_of(plans: dict[str, Any]) -> list[Label]:
 def heads_of(plans: dict[str, Any]) -> Heads:
     own = plans["semiseg"]
     return Heads(len(own["labels"]), list(own["regions"].values()), own["region_classes"])
+
+
+def freedom_of(plans: dict[str, Any]) -> Freedom:
+    own, (plan,) = plans["semiseg"], plans["configurations"].values()
+    sided = tuple(axis - 3 + len(plan["spacing"]) for axis in own["sided_axes"])
+    return Freedom(tuple(plan["spacing"]), tuple(own["mirror_axes"]), own["any_angle"], sided)
 
 
 def dataset_json(plans: dict[str, Any]) -> dict[str, Any]:

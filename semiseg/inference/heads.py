@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from semiseg.images.types import UNKNOWN
-
 
 @dataclass(frozen=True)
 class Heads:
@@ -54,9 +52,9 @@ class Heads:
         return (0.5 - (probabilities - 0.5).abs().amin(0) if self.regions else 1 - probabilities.amax(0)).clamp_min(0)
 
     def membership(self) -> Tensor:
-        """A (class index, head + 1) table of each class's target. The last column is 1 if the class is known."""
-        table = torch.zeros(UNKNOWN + 1, self.count + 1)
+        """A (class index, head + 1) table of each class's target, and 1. A last row of zeros is for unknown voxels."""
+        table = torch.zeros(self.classes + 2, self.count + 1)
         for head, members in enumerate(self.regions or [[index] for index in range(self.count)]):
             table[members, head] = 1
-        table[:UNKNOWN, -1] = 1
+        table[:-1, -1] = 1
         return table

@@ -90,7 +90,8 @@ class Model:
         for folder, member in zip(folders, self._members):
             if member.contract != self._members[0].contract:
                 raise SemisegError(f"{folder} and {folders[0]} differ in classes or channels. Use them one at a time.")
-        self.training: dict[str, Any] = self._members[0].plans["semiseg"]
+        self.plans = self._members[0].plans
+        self.training: dict[str, Any] = self.plans["semiseg"]
         self.windows = self._members[0].windows
 
     def digest(self) -> str:

@@ -46,6 +46,10 @@ class Windows:
             carried = slab[:, size - overlap :].clone()
             yield slab if is_last else slab[:, : size - overlap]
 
+    def indices(self, image: Tensor) -> np.ndarray:
+        """Its class indices, from one view."""
+        return torch.cat([self.heads.indices(slab) for slab in self.slabs(image)]).cpu().numpy()
+
     @torch.no_grad()
     def _with_mirrors(self, image: Tensor, mirror_axes: Sequence[int]) -> Tensor:
         """Average mirrored views, but only around what may be foreground: elsewhere they would change nothing."""

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from semiseg.files import digest, read_json, write_json
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.runs import Run
 from semiseg.jobs.schedule import announce, make_schedule
-from semiseg.jobs.setup import Roles, Setup, choose_settings
-from semiseg.planners.prepare import refreshed
+from semiseg.jobs.settings import choose_settings
+from semiseg.jobs.setup import Roles, Setup, sides_apart
 from semiseg.planners.prepared import Prepared
 from semiseg.trainers import DEFAULT, find_trainer
 from semiseg.workspace import RUN_FILE, Workspace
@@ -29,19 +30,20 @@ def train_with_baseline(
 ) -> Path:
     """The final run's folder. Runs that are already there are not repeated."""
     everyone = Roles([patient for role in prepared.split.values() for patient in role], [], [])
-    configuration, _ = prepared.plans["default_configuration"]
 
-    def setup(trainer: str, roles: Roles = everyone, **given: int) -> Setup:
+    def build(
+        prepared: Prepared, configuration: str, trainer: str = DEFAULT, roles: Roles = everyone, **given: int
+    ) -> Setup:
         method = find_trainer(trainer)
         settings = choose_settings(method, "fast", given, device, int(configuration[0]))
         return Setup(prepared, configuration, method, roles, settings, seed)
 
-    if setup(DEFAULT).needs_3d():
-        prepared, configuration = refreshed(prepared.name, "3d_fullres", store.root)
-    key = digest(setup(DEFAULT).identity(), minutes)[:8]
+    default = sides_apart(build, prepared, prepared.plans["default_configuration"][0])
+    setup = partial(build, default.prepared, default.configuration)
+    key = digest(default.identity(), minutes)[:8]
     comparisons, folder = prepared.folder / "comparisons" / key, store.run_folder(f"{prepared.name}-{key}")
     if not (stored := comparisons / "schedule.json").exists():  # it comes from a timing, so a rerun must reuse it
-        write_json(stored, make_schedule(setup(DEFAULT), setup(BASELINE), minutes, device))
+        write_json(stored, make_schedule(default, setup(BASELINE), minutes, device))
     schedule = read_json(stored)
     if not folder.exists():
         log.info(announce(schedule))

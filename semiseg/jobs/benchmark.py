@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import os
 import queue
 import signal
@@ -17,10 +18,12 @@ import torch
 from semiseg.devices import choose_device
 from semiseg.errors import Interrupted, SemisegError
 from semiseg.files import digest
-from semiseg.jobs.setup import Roles, choose_settings
+from semiseg.jobs.settings import choose_settings
+from semiseg.jobs.setup import Roles, Setup, sides_apart
 from semiseg.jobs.train import run_name, train
 from semiseg.parallel import share, workers
 from semiseg.planners.prepare import refreshed
+from semiseg.planners.prepared import Prepared
 from semiseg.reports.benchmark import write_results
 from semiseg.trainers import find_trainer
 from semiseg.trainers.options import parse_options
@@ -55,9 +58,18 @@ def benchmark(
 ) -> tuple[Path, str, list[str]]:
     """Train what is not finished, and tabulate all that is. Returns the folder, the table and the failures."""
     store, chosen = Workspace(workspace), choose_device(device)
-    prepared, configuration = refreshed(dataset, configuration, workspace)
+    prepared, planned = refreshed(dataset, configuration, workspace)
     if not (prepared.split["val"] or prepared.split["test"]):
         raise SemisegError(f"{prepared.name} has no held-out patients to compare on. Label more, or pass --patients.")
+
+    def with_most_labels(prepared: Prepared, planned: str) -> Setup:
+        method = find_trainer(trainers[0])
+        own = choose_settings(method, recipe, {**settings, **variants[0]}, chosen, int(planned[0]))
+        return Setup(
+            prepared, planned, method, Roles.first(prepared, max(labeled, key=lambda n: n or math.inf)), own, 0
+        )
+
+    configuration = configuration or sides_apart(with_most_labels, prepared, planned).configuration
     jobs = []
     for count, trainer, variant, seed in itertools.product(labeled, trainers, variants, range(seeds)):
         method, patients = find_trainer(trainer), len(Roles.first(prepared, count).labeled)

@@ -22,12 +22,13 @@ from semiseg import __version__
 from semiseg.devices import describe
 from semiseg.engine import distributed
 from semiseg.errors import SemisegError
-from semiseg.files import FORMAT_VERSION, read_json, write_json
+from semiseg.files import FORMAT_VERSION, REPLACED, read_json, swap_folder, write_json
 from semiseg.inference.folder import save_model
 from semiseg.inference.model import Model
 from semiseg.jobs.runs import Run
 from semiseg.jobs.scoring import score_model
-from semiseg.jobs.setup import Setup, divide_batch
+from semiseg.jobs.settings import divide_batch
+from semiseg.jobs.setup import Setup
 from semiseg.trainers.loop import Outcome
 from semiseg.workspace import RUN_FILE, UNFINISHED, locked, read_run
 
@@ -78,8 +79,8 @@ def _claim(
 ) -> tuple[bool, dict[str, Any] | None]:
     """Whether the run is finished already; and, if it was begun, the settings that were adjusted then."""
     held.enter_context(locked(folder, wait=False))
-    if (work / "replaced").exists() and not folder.exists():  # killed between the two renames of `_finish`
-        (work / "replaced").rename(folder)
+    if (work / REPLACED).exists() and not folder.exists():  # killed inside `swap_folder`
+        (work / REPLACED).rename(folder)
     started = read_json(work / _STARTED) if (work / _STARTED).exists() else None
     has_progress = started is not None and any(work.glob("checkpoint_*"))
     if folder.exists() and not (folder / RUN_FILE).exists():
@@ -199,10 +200,7 @@ def _finish(
     write_json(staged / RUN_FILE, record)
     if (work / "tensorboard").exists():
         shutil.copytree(work / "tensorboard", staged / "tensorboard", dirs_exist_ok=True)
-    if folder.exists():
-        shutil.rmtree(work / "replaced", ignore_errors=True)
-        folder.rename(work / "replaced")
-    staged.rename(folder)
+    swap_folder(staged, folder)
     (work / _STARTED).unlink()
     shutil.rmtree(work)
     return record

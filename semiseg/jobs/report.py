@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from semiseg.datasets.cases import Case
-from semiseg.datasets.classes import class_table
 from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import Scores, is_defined
 from semiseg.files import write_text
@@ -69,8 +66,5 @@ def _spread(values: dict[str, float]) -> list[tuple[str, str, float]]:
 
 def _overlay(model: Model, case: Case, prepared: Prepared | None) -> bytes:
     ((_, scan, prediction),) = predictions(model, [case])
-    truth: np.ndarray | None = None
-    if prepared:
-        reference = prepared.read_mask(case, scan.grid)
-        truth = class_table(reference.labels, model.labels, prepared.description.ignore_value)[reference.indices]
+    truth = prepared.read_reference(case, scan.grid, model.labels) if prepared else None
     return draw_case(scan, prediction.indices, truth, model.labels)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from semiseg.errors import SemisegError
-from semiseg.files import digest
+from semiseg.files import digest, swap_folder
 from semiseg.images.receipts import FOLDER
 from semiseg.inference.outputs import Choices, MaskFolder, Predicted
 from semiseg.jobs.runs import Run
@@ -75,13 +75,9 @@ def _refuse_overlap(output: Path, sources: list[Path]) -> None:
 
 
 def _deliver(folder: Path, target: Path) -> Run:
-    """The workspace keeps every model, so the copy in OUT can be replaced. It is never a mix of two."""
-    staged, replaced = (target.parent / FOLDER / name for name in ("model", "replaced"))
-    for leftover in (staged, replaced):
-        shutil.rmtree(leftover, ignore_errors=True)
+    """The workspace keeps every model, so the copy in OUT can be replaced."""
+    staged = target.parent / FOLDER / "model"
+    shutil.rmtree(staged, ignore_errors=True)
     shutil.copytree(folder, staged)
-    if target.exists():
-        target.rename(replaced)
-    staged.rename(target)
-    shutil.rmtree(replaced, ignore_errors=True)
+    swap_folder(staged, target)
     return Run.open(target)

@@ -7,7 +7,7 @@ from typing import Any
 from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import Scores
 from semiseg.planners.prepared import MANIFEST, Prepared
-from semiseg.workspace import PathLike, Workspace, read_run
+from semiseg.workspace import PathLike, Workspace, main_role, read_run
 
 ROLE_NAMES = {"test": "test", "val": "validation"}
 
@@ -31,7 +31,7 @@ class Run:
 
     def held_out(self) -> tuple[str, Scores]:
         """The test scores, or else the validation scores, and which they are."""
-        role = "test" if self.scores("test").rows else "val"
+        role = main_role(self.record)
         return ROLE_NAMES[role], self.scores(role)
 
     def dataset(self, workspace: PathLike | None = None) -> Prepared:

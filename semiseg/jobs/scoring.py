@@ -27,8 +27,7 @@ def score_model(model: Model, setup: Setup, cleanup_gains: list[float] | None) -
     limits = [ORDINARY * size for size in setup.anatomy.smallest_object]
 
     def rows(case: Case, scan: Scan, *masks: np.ndarray) -> list[list[Row]]:
-        reference = prepared.read_mask(case, scan.grid)
-        truth = class_table(reference.labels, everything, prepared.description.ignore_value)[reference.indices]
+        truth = prepared.read_reference(case, scan.grid, everything)
         scored = [score_case(case.name, own[mask], truth, everything, scan.grid.spacing) for mask in masks]
         return [[row | {"patient": case.patient} for row in each] for each in scored]
 

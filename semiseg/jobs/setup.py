@@ -1,6 +1,8 @@
 """Everything that is decided before a run's first step, from the labels that it may see and no others."""
 
+import logging
 import random
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +12,6 @@ import torch
 
 from semiseg.datasets.cases import Case
 from semiseg.datasets.classes import class_table, merge_classes
-from semiseg.engine import distributed
 from semiseg.engine.batches import TrainingData
 from semiseg.engine.pool import Volume
 from semiseg.errors import SemisegError
@@ -22,13 +23,15 @@ from semiseg.images.types import UNKNOWN, Label
 from semiseg.inference.folder import dataset_json
 from semiseg.planners.anatomy import Anatomy, study
 from semiseg.planners.fingerprint import FingerprintExtractor
+from semiseg.planners.prepare import refreshed
 from semiseg.planners.prepared import Prepared, open_array
 from semiseg.planners.preprocessor import Preprocessor
-from semiseg.planners.recipe import device_settings, plan_run
+from semiseg.planners.recipe import plan_run
 from semiseg.trainers.base import Trainer
-from semiseg.trainers.options import WITHOUT_EFFECT_ON_WEIGHTS, parse_options
+from semiseg.trainers.options import WITHOUT_EFFECT_ON_WEIGHTS
 
-SIDED_ACROSS_SLICES = "two classes mirror each other across the slices"
+log = logging.getLogger(__name__)
+_SIDED_ACROSS_SLICES = "two classes mirror each other across the slices"
 
 
 @dataclass(frozen=True)
@@ -47,32 +50,6 @@ class Roles:
                 f"--labeled {count} is not possible: {prepared.name} has {len(train)} labelled training patients."
             )
         return cls(train[:count], prepared.split["val"], prepared.split["test"])
-
-
-def choose_settings(
-    method: type[Trainer], recipe: str, given: dict[str, Any], device: torch.device, dimensions: int
-) -> dict[str, Any]:
-    planned = {name: value for name, value in device_settings(device, dimensions).items() if name in method.options}
-    recipes = {"fast": method.fast, "paper": method.paper}
-    if recipe not in recipes:
-        raise SemisegError(f"There is no recipe {recipe}. Use {' or '.join(recipes)}.")
-    settings = {name: option.default for name, option in method.options.items()} | planned | recipes[recipe]
-    if recipe == "paper" and dimensions == 3:  # the papers are 2D, and their patch and batch would not fit
-        settings |= {name: planned[name] for name in ("patch", "labeled_batch", "unlabeled_batch")}
-    given = parse_options(method.options, given, method.__name__)
-    settings |= given
-    method.validate(settings)
-    multiple = method.unlabeled_multiple(settings)
-    if given.get("unlabeled_batch", 0) % multiple:
-        raise SemisegError(f"With these settings {method.__name__} needs an unlabeled_batch divisible by {multiple}.")
-    return divide_batch(method, settings, distributed.world_size())
-
-
-def divide_batch(method: type[Trainer], settings: dict[str, Any], parts: int) -> dict[str, Any]:
-    """One part's batch, as near as the method's smallest batch allows."""
-    multiple = method.unlabeled_multiple(settings)
-    labeled, unlabeled = (max(2, -(-settings[name] // parts)) for name in ("labeled_batch", "unlabeled_batch"))
-    return settings | {"labeled_batch": labeled, "unlabeled_batch": -(-unlabeled // multiple) * multiple}
 
 
 @dataclass(frozen=True)
@@ -118,8 +95,7 @@ class Setup:
 
     def _stored_spacing(self, case: Case) -> list[float]:
         image, plan = self.prepared.facts[case.name].image, self.prepared.plans["configurations"][self.configuration]
-        axis = self.prepared.plans["transpose_forward"][0] if image.slice_axis is None else image.slice_axis
-        own = [image.spacing[axis], *image.spacing[:axis], *image.spacing[axis + 1 :]]
+        own = image.slices_first(image.spacing, self.prepared.plans["transpose_forward"][0])
         between_slices = Preprocessor(self.prepared.plans, self.configuration).true_spacing(own, image.is_picture)[0]
         return [between_slices, *plan["spacing"]][-3:]
 
@@ -143,7 +119,7 @@ class Setup:
     def plans(self) -> dict[str, Any]:
         """The run's plans.json: stock nnU-Net's entries, and ours under "semiseg"."""
         if self.needs_3d():
-            raise SemisegError(f"2d cannot be used, because {SIDED_ACROSS_SLICES}. Use 3d_fullres.")
+            raise SemisegError(f"2d cannot be used, because {_SIDED_ACROSS_SLICES}. Use 3d_fullres.")
         prepared, anatomy, description = self.prepared, self.anatomy, self.prepared.description
         mirror, stored_plan = self.settings["mirror"], prepared.plans["configurations"][self.configuration]
         sided = anatomy.sided_axes if mirror == "auto" else []
@@ -226,3 +202,12 @@ class Setup:
         )
         trainer.attach(data)
         return trainer
+
+
+def sides_apart(build: Callable[[Prepared, str], Setup], prepared: Prepared, configuration: str) -> Setup:
+    """The setup for the planner's configuration, or for 3d_fullres if slices cannot tell two classes apart."""
+    setup = build(prepared, configuration)
+    if not setup.needs_3d():
+        return setup
+    log.info(f"Configuration: 3d_fullres after all, because {_SIDED_ACROSS_SLICES}.")
+    return build(*refreshed(prepared.name, "3d_fullres", prepared.workspace))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from semiseg.datasets.cases import Case
 from semiseg.errors import SemisegError
@@ -48,7 +49,7 @@ def suggest(
         raise SemisegError(f"-n must be at least 1, and --rule one of {', '.join(RULES)}.")
     opened = Run.open(run, workspace)
     stored = opened.dataset(workspace)
-    prepared, _ = refreshed(stored.name, opened.record["configuration"], stored.folder.parent.parent)
+    prepared, _ = refreshed(stored.name, opened.record["configuration"], stored.workspace)
     model = Model(opened, device=device)
     held_out = {*opened.record["patients"]["val"], *opened.record["patients"]["test"]}
     hidden = set(opened.record["hidden_labels"])
@@ -91,10 +92,10 @@ def _uncertain_and_diverse(
         return np.array([deviations(prepared.facts[case.name].image.appearance, usual) for case in group])
 
     def ranks(values: np.ndarray) -> np.ndarray:
-        return (values[:, None] > values).mean(1)
+        return np.searchsorted(np.sort(values), values) / len(values)
 
     points, doubt = looks(cases), ranks(-np.array([quality.score for quality in qualities]))
-    distance = np.min([np.linalg.norm(points - point, axis=1) for point in looks(labeled)], 0)
+    distance = KDTree(looks(labeled)).query(points)[0]
     chosen: dict[Case, str] = {}
     is_open = np.ones(len(cases), bool)
     while is_open.any() and len(chosen) < count:

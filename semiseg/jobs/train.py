@@ -1,6 +1,5 @@
 """`train`: from a user's arguments to a run's setup."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,6 @@ from semiseg.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
     from semiseg.trainers.base import Trainer
-
-log = logging.getLogger(__name__)
 
 
 def train(
@@ -52,7 +49,8 @@ def train(
     from semiseg.engine.distributed import process_group
     from semiseg.inference.folder import WEIGHTS, load_model
     from semiseg.jobs.fitting import fit
-    from semiseg.jobs.setup import SIDED_ACROSS_SLICES, Roles, Setup, choose_settings
+    from semiseg.jobs.settings import choose_settings
+    from semiseg.jobs.setup import Roles, Setup, sides_apart
     from semiseg.trainers.options import parse_options
 
     given = parse_options(
@@ -61,15 +59,12 @@ def train(
     with process_group(device):
         chosen = choose_device(device)
 
-        def set_up(wanted: str | None) -> Setup:
-            prepared, planned = refreshed(dataset, wanted, workspace)
+        def set_up(prepared: Prepared, planned: str) -> Setup:
             own = choose_settings(method, recipe, given, chosen, int(planned[0]))
             return Setup(prepared, planned, method, Roles.first(prepared, labeled), own, seed)
 
-        setup = set_up(configuration)
-        if configuration is None and setup.needs_3d():
-            log.info(f"Configuration: 3d_fullres after all, because {SIDED_ACROSS_SLICES}.")
-            setup = set_up("3d_fullres")
+        found = refreshed(dataset, configuration, workspace)
+        setup = set_up(*found) if configuration else sides_apart(set_up, *found)
         prepared, configuration, roles = setup.prepared, setup.configuration, setup.roles
         weights, request = None, {"recipe": recipe, "minutes": minutes, "init_from": None}
         if init_from is not None:

@@ -1,6 +1,7 @@
 """SM²C: scaling-up mix (part 1), multi-class mix (part 2) and multi-class jittering mix (part 3)."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from semiseg.perturbations.mixes import class_voxels, cutmix_mask
 from semiseg.perturbations.patches import Patches, coordinates, space
 from semiseg.perturbations.spatial import SMALL_ANGLE, Freedom, Jitter, draw_grid, warp
 
+FAST_CHANCE = 0.6  # that a donor's class is pasted
 FAST_JITTER = Jitter(SMALL_ANGLE, any_angle=1.0, scale=0.2, shift=0.22)
 PAPER_JITTER = Jitter(math.radians(20), scale=0.2, aspect=0.11, shift=0.25)
 
@@ -23,6 +25,8 @@ def paste_objects(
     image_mode: str = "bilinear",
 ) -> Patches:
     """Parts 2 and 3: each item receives objects from sigma - 1 others, which are always the unmixed originals."""
+    if freedom.sided_axes:  # a mirrored object could pass for its twin on the other side
+        freedom = replace(freedom, mirror_axes=())
     mixed = patches
     for shift in range(1, sigma):
         donor = patches.rolled(shift)

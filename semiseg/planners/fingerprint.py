@@ -16,15 +16,10 @@ class FingerprintExtractor(DatasetFingerprintExtractor):
 
     def run(self, overwrite_existing: bool = False) -> dict[str, Any]:
         usual_axis = Counter(image.slice_axis or 0 for image in self.images).most_common(1)[0][0]
-
-        def slices_first(values: list[Any], image: ImageFacts) -> list[Any]:
-            axis = usual_axis if image.slice_axis is None else image.slice_axis
-            return [values[axis], *values[:axis], *values[axis + 1 :]]
-
         cropped = [np.prod(image.cropped_shape) / np.prod(image.shape) for image in self.images]
         return {
-            "spacings": [slices_first(image.spacing, image) for image in self.images],
-            "shapes_after_crop": [slices_first(image.cropped_shape, image) for image in self.images],
+            "spacings": [image.slices_first(image.spacing, usual_axis) for image in self.images],
+            "shapes_after_crop": [image.slices_first(image.cropped_shape, usual_axis) for image in self.images],
             "median_relative_size_after_cropping": float(np.median(cropped)),
             "foreground_intensity_properties_per_channel": {},
             "slice_axis": usual_axis,

@@ -8,13 +8,14 @@ import blosc2
 import numpy as np
 
 from semiseg.datasets.cases import Case, Description
+from semiseg.datasets.classes import class_table
 from semiseg.datasets.facts import Facts
 from semiseg.datasets.sources import Origin
 from semiseg.datasets.splits import Split
 from semiseg.errors import SemisegError
 from semiseg.files import FORMAT_VERSION, atomic, check_version, digest, read_json, write_json
 from semiseg.images.geometry import Grid, Orientation
-from semiseg.images.types import UNKNOWN, Mask, Source
+from semiseg.images.types import UNKNOWN, Label, Mask, Source
 
 MANIFEST = "manifest.json"
 DRAFTS = "drafts"
@@ -34,6 +35,10 @@ class Prepared:
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def workspace(self) -> Path:
+        return self.folder.parent.parent
 
     def cases_of(self, patients: list[str]) -> list[Case]:
         """The labelled cases of these patients."""
@@ -61,6 +66,11 @@ class Prepared:
             slices = np.moveaxis(Orientation.anatomical(grid).apply(mask.indices), facts.sparse_axis, 0)
             slices[~slices.any((1, 2))] = UNKNOWN
         return mask
+
+    def read_reference(self, case: Case, grid: Grid, classes: list[Label]) -> np.ndarray:
+        """That mask as indices into `classes`."""
+        mask = self.read_mask(case, grid)
+        return class_table(mask.labels, classes, self.description.ignore_value)[mask.indices]
 
     def save(self) -> None:
         stored = {key: value for key, value in asdict(self).items() if key != "folder"}

@@ -10,6 +10,7 @@ from semiseg.files import write_bytes, write_csv, write_text
 from semiseg.reports import tables
 from semiseg.reports.figures import as_png, new_figure
 from semiseg.reports.published import published_dice
+from semiseg.workspace import main_role
 
 Record = dict[str, Any]
 
@@ -21,7 +22,7 @@ def write_results(folder: Path, runs: list[tuple[dict[str, Any], Record]], commo
     """
     if not runs:
         return "No run has finished yet."
-    role = "test" if runs[0][1]["scores"]["test"] else "val"
+    role = main_role(runs[0][1])
     groups: dict[tuple[str, int], list[Record]] = defaultdict(list)
     figures = {}
     for variant, record in runs:

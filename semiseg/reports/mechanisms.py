@@ -7,31 +7,30 @@ from torch import Tensor
 from semiseg.engine.spots import find_spots
 from semiseg.images.io import read_scan
 from semiseg.images.types import Source
+from semiseg.inference.folder import freedom_of
 from semiseg.inference.model import Model
 from semiseg.inference.windows import Windows
 from semiseg.perturbations import sm2c
 from semiseg.perturbations.features import distinctiveness
 from semiseg.perturbations.intensity import resize
 from semiseg.perturbations.patches import Patches
-from semiseg.perturbations.spatial import Freedom
 from semiseg.reports.figures import as_png, new_figure
 from semiseg.reports.overlays import draw_slice
 
 
 @torch.no_grad()
 def draw_mechanisms(model: Model, sources: list[Source]) -> bytes:
-    windows, heads, own = model.windows, model.heads, model.training
+    windows, heads = model.windows, model.heads
     patches = [_patch(windows, torch.from_numpy(model.preprocess(read_scan(s))[0].inputs[0][1])) for s in sources]
     image = torch.stack((patches * 4)[:4]).to(windows.device)
     skips = windows.network.encoder(image.to(windows.dtype))
     target, confidence = heads.hard(heads.probabilities(windows.network.decoder(skips).float()))
     plain = Patches(image, target, confidence)
-    sided = tuple(axis - 3 + windows.dimensions for axis in own["sided_axes"])
-    freedom = Freedom(tuple(windows.spacing), () if sided else tuple(own["mirror_axes"]), own["any_angle"], sided)
+    sigma, freedom = model.training["settings"].get("sigma", 4), freedom_of(model.plans)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         plain = plain.map(Tensor.cpu)
-        mixed = sm2c.paste_objects(plain, 4, heads.foreground, 0.6, sm2c.FAST_JITTER, freedom)
+        mixed = sm2c.paste_objects(plain, sigma, heads.foreground, sm2c.FAST_CHANCE, sm2c.FAST_JITTER, freedom)
     noise = 1 - resize(distinctiveness(skips, skips[1].shape[2:]), image.shape[2:]).cpu()
 
     def tiled(tensor: Tensor) -> Tensor:
@@ -50,7 +49,7 @@ def draw_mechanisms(model: Model, sources: list[Source]) -> bytes:
 
 def _patch(windows: Windows, image: Tensor) -> Tensor:
     """A training patch around the predicted foreground."""
-    spots = find_spots(torch.cat([windows.heads.indices(slab) for slab in windows.slabs(image)]).cpu().numpy())
+    spots = find_spots(windows.indices(image))
     centre = spots.reshape(-1, 3).mean(0) if len(spots) else [size / 2 for size in image.shape[1:]]
     starts = [round(middle - (size - 1) / 2) for middle, size in zip(centre, windows.patch)]
     patch = crop_and_pad_nd(image, [[start, start + size] for start, size in zip(starts, windows.patch)])

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from semiseg.trainers import MODULES, find_trainer
+from semiseg.trainers.options import COMMON
+
 # By dataset, then by method with the settings that differ from its defaults, then by labelled patients.
 # From the SM²C paper, except UniMatch and UAMT (UniMatch's repository) and AAAFPF (its supplement).
 _PUBLISHED: dict[str, dict[str, dict[int, float]]] = {
@@ -62,16 +65,15 @@ _PUBLISHED: dict[str, dict[str, dict[int, float]]] = {
         "MPLSM2C": {4: 67.20},
     },
 }
-_ABLATED = {
-    **{"mosaic": True, "paste": True, "jitter": True, "sigma": 4, "deform": False, "cutout": False, "noise": False},
-    **{"feedback": True, "no_dropout_stage": 0, "sigma_max": 0.2, "stage": 2, "fixed_noise": False, "mix": "sm2c"},
-}
 
 
 def published_dice(record: dict[str, Any], settings: dict[str, Any]) -> float | None:
     """`settings` are those that the user gave."""
     trainer = record["identity"]["trainer"]
-    usual = _ABLATED | ({"mix": "none"} if trainer == "MPL" else {})
+    if trainer not in MODULES:
+        return None
+    method = find_trainer(trainer)
+    usual = {key: method.paper.get(key, option.default) for key, option in method.options.items() if key not in COMMON}
     changes = sorted(f"{key}={settings[key]}" for key in usual if settings.get(key, usual[key]) != usual[key])
     figures = _PUBLISHED.get(record["dataset"].casefold(), {}).get(" ".join([trainer, *changes]), {})
     return figures.get(len(record["patients"]["labeled"]))

@@ -4,6 +4,7 @@ from typing import Any
 
 from semiseg.evaluation.scores import Scores, mean
 from semiseg.reports.tables import as_text, comparison_table, describe_scores, number
+from semiseg.workspace import main_role
 
 NOTHING_HELD_OUT = "No labelled patient was held out, so there is no score. Look at the masks before you rely on them."
 _LISTED = 10
@@ -20,7 +21,7 @@ def describe_run(record: dict[str, Any]) -> str:
         if rows := record["scores"].get(role):
             scores = Scores(rows)
             heading = f"{title}, {len(scores.by_case())} scans of {len({row['patient'] for row in rows})} patients:"
-            is_main = role == "test" or not record["scores"].get("test")
+            is_main = role == main_role(record)
             lines.append(
                 f"{heading}\n{describe_scores(scores)}" if is_main else f"{heading} Dice {number(scores.mean())}"
             )

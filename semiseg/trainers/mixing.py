@@ -1,6 +1,5 @@
 """The mixed view of the SM²C paper, with each of its ablations as an option."""
 
-from dataclasses import replace
 from typing import Any
 
 from semiseg.errors import SemisegError
@@ -41,12 +40,8 @@ class MixingTrainer(Trainer):
         if settings["deform"]:
             patches = warp(patches, draw_grid(patches.image, jitter, freedom))
         if mix == "sm2c" and settings["paste"]:
-            # An object that is turned or mirrored could pass for its twin on the other side.
-            unturned = replace(freedom, mirror_axes=()) if freedom.sided_axes else freedom
-            probability, moves = 0.6 if self.is_fast else None, jitter if settings["jitter"] else None
-            patches = sm2c.paste_objects(
-                patches, settings["sigma"], self.heads.foreground, probability, moves, unturned
-            )
+            probability, moves = sm2c.FAST_CHANCE if self.is_fast else None, jitter if settings["jitter"] else None
+            patches = sm2c.paste_objects(patches, settings["sigma"], self.heads.foreground, probability, moves, freedom)
         elif mix in ("cutmix", "cowmix", "classmix"):
             donor = patches.rolled(1)
             masks = {
