@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from conftest import SHARED, make_setup, needs_data, train
+from scipy.ndimage import label
 from test_datasets import nifti
 
 import semiseg
 from semiseg.engine.survey import find_bodies
 from semiseg.images.io import read_mask
+from semiseg.images.objects import numbered_objects
 from semiseg.images.types import Source
 from semiseg.inference.cleanup import remove_specks
 from semiseg.planners.anatomy import study
@@ -90,6 +92,15 @@ def test_cleanup_removes_specks_but_no_ordinary_object():
     indices[0, 18, 0] = 2
     cleaned = remove_specks(indices, [10.0, 10.0], voxel_volume=1)
     assert np.argwhere(cleaned != indices).tolist() == [[0, 18, 18]]
+
+
+def test_objects_agree_with_scipy_on_lines_and_slivers():
+    random = np.random.default_rng(0)
+    for _ in range(3000):
+        mask = random.random(random.integers(1, 5, 3)) < random.random()
+        (numbers, sizes), (expected, count) = numbered_objects(mask), label(mask, np.ones((3, 3, 3)))
+        assert sorted(sizes) == sorted(np.bincount(expected.ravel())[1:])
+        assert len({*zip(numbers[mask], expected[mask])}) == count and not numbers[~mask].any()
 
 
 def test_survey_keeps_every_ordinary_body_and_no_look_alike():

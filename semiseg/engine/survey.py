@@ -8,13 +8,13 @@ it finds, and pseudo-labels outside the box are background. The look-alikes then
 from collections.abc import Callable
 from typing import Any
 
-import cc3d
 import numpy as np
 import torch
 
 from semiseg.engine.pool import Pool
 from semiseg.engine.spots import find_spots
 from semiseg.images.geometry import bounding_box
+from semiseg.images.objects import numbered_objects
 from semiseg.inference.cleanup import ORDINARY, remove_specks
 from semiseg.inference.windows import Windows
 
@@ -65,9 +65,9 @@ class Survey:
 def find_bodies(indices: np.ndarray, smallest: np.ndarray, voxel_volume: float) -> np.ndarray:
     """The connected body that is most like a labelled one, and every other with an ordinary amount of each class."""
     indices = remove_specks(indices, (ORDINARY * smallest).tolist(), voxel_volume)
-    bodies, count = cc3d.connected_components(indices > 0, return_N=True)
     found = indices > 0
-    volumes = np.zeros((count + 1, len(smallest)))
+    bodies, sizes = numbered_objects(found)
+    volumes = np.zeros((len(sizes) + 1, len(smallest)))
     np.add.at(volumes, (bodies[found], indices[found] - 1), voxel_volume)
     amounts = volumes[:, smallest > 0] / smallest[smallest > 0]
     kept = (amounts >= ORDINARY).all(1)

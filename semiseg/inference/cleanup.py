@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import cc3d
 import numpy as np
 
 from semiseg.images.geometry import bounding_box
+from semiseg.images.objects import numbered_objects
 
 ORDINARY = 0.5  # an object is of ordinary size from this share of the smallest in the training masks
 
@@ -16,9 +16,7 @@ def remove_specks(indices: np.ndarray, limits: Sequence[float], voxel_volume: fl
     for index, limit in enumerate(limits, 1):
         if limit and (mask := indices == index).any():
             box = bounding_box(mask)
-            objects = cc3d.connected_components(mask[box])
-            sizes = cc3d.statistics(objects)["voxel_counts"]
-            is_speck = (sizes * voxel_volume < limit) & (sizes < sizes[1:].max())
-            is_speck[0] = False
+            objects, sizes = numbered_objects(mask[box])
+            is_speck = np.array([False, *(sizes * voxel_volume < limit) & (sizes < sizes.max())])
             cleaned[box][is_speck[objects]] = 0
     return cleaned

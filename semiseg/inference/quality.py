@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import cc3d
 import numpy as np
 from scipy.ndimage import find_objects, maximum_filter
 
 from semiseg.images.appearance import ASPECTS, UNUSUAL, deviations
+from semiseg.images.objects import numbered_objects
 from semiseg.images.types import Label
 
 _NEAR = (3, 7, 7)  # voxels
@@ -48,7 +48,7 @@ def judge(
             continue
         box = tuple(slice(max(part.start - size, 0), part.stop + size) for part, size in zip(box, _NEAR))
         mask = indices[box] == index
-        sizes = cc3d.statistics(cc3d.connected_components(mask))["voxel_counts"][1:].astype(float)
+        sizes = numbered_objects(mask)[1]
         # The network can be sure of a look-alike, but if labelled scans have one object, a second is likely wrong.
         stray = sizes.sum() - sizes.max() if training["single_objects"] else 0
         errors = doubt[box][maximum_filter(mask, _NEAR)].sum() / 255 + stray

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import cc3d
 import numpy as np
 from scipy.ndimage import binary_dilation, find_objects
 
 from semiseg.images.geometry import bounding_box
+from semiseg.images.objects import numbered_objects
 from semiseg.images.types import UNKNOWN
 
 _SPECK_VOXELS = 8
@@ -66,7 +66,7 @@ def study(cases: Iterable[tuple[np.ndarray, Sequence[float]]], classes: int) -> 
 
 def _object_sizes(mask: np.ndarray) -> np.ndarray:
     """In voxels, without the slips of a brush."""
-    sizes = cc3d.statistics(cc3d.connected_components(mask))["voxel_counts"][1:]
+    sizes = numbered_objects(mask)[1]
     return sizes[sizes >= min(_SPECK_VOXELS, sizes.max())]
 
 
