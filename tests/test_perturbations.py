@@ -6,6 +6,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter, map_coordinates
 
+from semiseg.engine.newton_schulz import orthogonalise
 from semiseg.engine.optimiser import Optimiser
 from semiseg.engine.pool import Pool, Volume
 from semiseg.engine.spots import draw_anchors
@@ -161,6 +162,19 @@ def test_largest_component_agrees_with_cc3d(shape):
     masks = gaussian_filter(np.random.default_rng(0).normal(size=(12, *shape)), (0, *[1.5] * len(shape))) > 0.02
     for mask, kept in zip(masks, largest_component(torch.from_numpy(masks)[:, None].float())[:, 0]):
         assert kept.numpy().astype(bool).tolist() == (cc3d.largest_k(mask, 1) > 0).tolist()
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (128, 1152), (96, 32), (32, 32)])
+def test_orthogonalising_in_bf16_is_stable_for_any_spectrum(shape):
+    torch.manual_seed(0)
+    rank = min(shape)
+    left, right = (torch.linalg.qr(torch.randn(size, rank))[0] for size in shape)
+    spectra = [scale * torch.arange(1.0, rank + 1) ** -decay for decay in (0, 0.5, 1, 2, 20) for scale in (1e-4, 10)]
+    *results, zero = orthogonalise([(left * each @ right.T).bfloat16() for each in (*spectra, torch.zeros(rank))])
+    assert not zero.any()
+    for spectrum, result in zip(spectra, results):
+        along = (left.T @ result.float() @ right).diagonal()
+        assert torch.linalg.matrix_norm(result.float(), 2) < 1.3 and along[spectrum > spectrum.norm() / 50].min() > 0.6
 
 
 def test_muon_agrees_with_torch():

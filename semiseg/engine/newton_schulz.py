@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _A, _B, _C = 3.4445, -4.7750, 2.0315
-_ROUNDS = (3, 2)  # in bf16, rounding errors would explode without a fresh Gram matrix in between
+_ROUNDS = (2, 2, 1)  # steps per Gram matrix; with a third, bf16 rounding explodes for a matrix of low rank
 
 
 def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
