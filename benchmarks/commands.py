@@ -1,68 +1,109 @@
-"""Every other command and the Python API, on small and large inputs, with peak memory.
+"""Every command and the Python API, on small and large inputs, with peak memory."""
 
-python benchmarks/commands.py ACDC_RUN_FOLDER
-"""
-
-import os
-import tempfile
-import time
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import nibabel
 import numpy as np
-import SimpleITK as sitk
-import typer
-from common import DATA, copy_acdc, row, timed
+from common import Timing, copy_acdc, generated_ct, heading, row, timed
 from PIL import Image
 
-import semiseg
 from semiseg.datasets.phantom import phantom
 
+STEPS = 100
+IN_PYTHON = """
+import pathlib, sys, time, semiseg, SimpleITK as sitk
+model, images = semiseg.Model(sys.argv[1]), [sitk.ReadImage(path) for path in pathlib.Path(sys.argv[2]).iterdir()]
+started = time.perf_counter()
+for image in images:
+    model.predict(image, tta=sys.argv[3] == "True")
+print(time.perf_counter() - started)
+"""
 
-def write_pictures(count: int) -> None:
-    for folder in ("pictures", "picture-labels"):
-        Path(folder).mkdir()
-    for index in range(count):
+
+def time_commands(data: Path) -> None:
+    """Each dataset has images/ and labels/ to train on, and scans/ and references/ to predict."""
+    columns = {
+        "100 pictures of 256²": steps_of(pictures()),
+        "ACDC": steps_of(acdc(data)),
+        "Hippocampus": steps_of(hippocampus(data)),
+        "CT": steps_of(ct(), tta=False),
+    }
+    heading("", *columns)
+    for job in columns["ACDC"]:
+        row(job, *(timings[job] for timings in columns.values()))
+    print()
+    heading("Command", "Time, peak memory")
+    folders = "--images pictures/images --labels pictures/labels"
+    for line in (
+        *("--help", "runs", "trainers", "demo"),
+        f"run {folders} -o out --minutes 0.5",
+        "benchmark pictures --trainers EMASM2C,Supervised --steps 50",
+    ):
+        row(f"`{line.replace(f' {folders}', ' ...')}`", timed("semiseg", *line.split()))
+
+
+def steps_of(root: Path, tta: bool = True) -> dict[str, Timing]:
+    name, folders = root.name, ["--images", root / "images", "--labels", root / "labels"]
+    commands = {
+        "check": ["--images", root / "scans", "--labels", root / "references"],
+        "plan-and-preprocess": ["-d", name, *folders],
+        "train": [name, "--labeled", 1, "--steps", STEPS, "--name", f"{name}-run"],
+        "predict": ["-i", root / "scans", "-o", root / "masks", "-m", f"{name}-run", *["--no-tta"] * (not tta)],
+        "evaluate": ["-p", root / "masks", "-r", root / "references"],
+        "report": [f"{name}-run"],
+        "suggest": [f"{name}-run"],
+    }
+    timings = {f"`{command}`": timed("semiseg", command, *options) for command, options in commands.items()}
+    loaded = timed("python", "-c", IN_PYTHON, f"{name}-run", root / "scans", tta)
+    return timings | {"`Model.predict`, once loaded": replace(loaded, seconds=float(loaded.output.split()[-1]))}
+
+
+def new_dataset(name: str) -> Path:
+    for folder in ("images", "labels", "scans", "references"):
+        Path(name, folder).mkdir(parents=True)
+    return Path(name)
+
+
+def pictures() -> Path:
+    root = new_dataset("pictures")
+    for index in range(200):
         image, mask = (array[0] for array in phantom(index, (1, 256, 256)))
-        Image.fromarray((image / 2).clip(0, 255).astype(np.uint8)).save(f"pictures/{index}.png")
-        if index < 3:
-            Image.fromarray(mask).save(f"picture-labels/{index}.png")
+        images, labels = ("images", "labels") if index < 100 else ("scans", "references")
+        Image.fromarray((image / 2).clip(0, 255).astype(np.uint8)).save(root / images / f"{index}.png")
+        if not 10 <= index < 100:
+            Image.fromarray(mask).save(root / labels / f"{index}.png")
+    return root
 
 
-def main(run: Path, data: Path = DATA) -> None:
-    run, data = run.resolve(), data.resolve()
-    row("Command", "Input", "Time, peak memory"), row(*["---"] * 3)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-
-        def command(given: str, *arguments: object) -> None:
-            row(f"`{arguments[0]}`", given, timed("semiseg", *arguments))
-
-        command("", "--help")
-        command("", "trainers")
-        write_pictures(100)
-        for name, images, labels, given in (
-            ("pictures", "pictures", "picture-labels", "100 PNG pictures of 256²"),
-            ("hippocampus", data / "Hippocampus/images", data / "Hippocampus/labels", "Hippocampus, 260 volumes"),
-        ):
-            command(given, "check", "--images", images, "--labels", labels)
-            command(given, "plan-and-preprocess", "-d", name, "--images", images, "--labels", labels)
-        command("the pictures, 150 steps", "train", "pictures", "--steps", 150, "--name", "pictures")
-        command("the pictures", "predict", "-i", "pictures", "-o", "picture-masks", "-m", "pictures")
-        command("", "runs")
-        command("ACDC", "report", run, "-o", "report.html")
-        row("", "the report's size", f"{Path('report.html').stat().st_size / 1e6:.1f} MB")
-        command("ACDC's unlabelled scans", "suggest", run, "--drafts", "drafts")
-
-        copy_acdc(data, "test", Path("test"), Path("references"))
-        sitk.ProcessObject.SetGlobalWarningDisplay(False)  # ACDC's affines disagree with their spacing
-        images = [sitk.ReadImage(path) for path in Path("test").iterdir()]
-        command("one ACDC volume", "predict", "-i", next(Path("test").iterdir()), "-o", "one", "-m", run)
-        model, started = semiseg.Model(run), time.perf_counter()
-        for image in images:
-            model.predict(image)
-        row("`Model.predict`", "an ACDC volume, mean of 40", f"{(time.perf_counter() - started) / len(images):.2f} s")
-        os.chdir(data)
+def acdc(data: Path) -> Path:
+    root = new_dataset("hearts")
+    copy_acdc(data, "train", root / "images", root / "all-labels")
+    for path in sorted((root / "all-labels").iterdir())[:6]:
+        shutil.copy(path, root / "labels")
+    copy_acdc(data, "test", root / "scans", root / "references")
+    return root
 
 
-if __name__ == "__main__":
-    typer.run(main)
+def hippocampus(data: Path) -> Path:
+    root = new_dataset("brains")
+    for index, path in enumerate(sorted((data / "Hippocampus/images").iterdir())):
+        images, labels = ("images", "labels") if index < 208 else ("scans", "references")
+        shutil.copy(path, root / images)
+        if not 5 <= index < 208:
+            shutil.copy(data / "Hippocampus/labels" / path.name, root / labels)
+    return root
+
+
+def ct() -> Path:
+    """Two small volumes to train on, and a large one to predict."""
+    root = new_dataset("ct")
+    for folders, name, shape in (
+        (["images", "labels"], "a", (96, 96, 64)),
+        (["images"], "b", (96, 96, 72)),
+        (["scans", "references"], "large", (512, 512, 200)),
+    ):
+        for folder, volume in zip(folders, generated_ct(shape)):
+            nibabel.save(volume, root / folder / f"{name}.nii")
+    return root

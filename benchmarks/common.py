@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import nibabel
+import numpy as np
 import psutil
 
 from semiseg.datasets import acdc
@@ -50,6 +52,11 @@ def row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def heading(*cells: object) -> None:
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
 def copy_acdc(data: Path, role: str, images: Path, labels: Path, count: int | None = None) -> None:
     """One part of the standard split, named as nnU-Net wants it."""
     dataset = acdc.read(data / "ACDC")
@@ -60,3 +67,14 @@ def copy_acdc(data: Path, role: str, images: Path, labels: Path, count: int | No
     for case in [case for case in cases if dataset.roles[case.patient] == role][:count]:
         shutil.copyfile(case.image.files[0], images / f"{case.name}_0000.nii.gz")
         shutil.copyfile(case.masks[0].files[0], labels / f"{case.name}.nii.gz")
+
+
+def generated_ct(shape: tuple[int, int, int]) -> tuple[nibabel.Nifti1Image, nibabel.Nifti1Image]:
+    """Fourteen blocks of different density in a body, with the background 15 classes."""
+    mask = np.zeros(shape, np.uint8, order="F")
+    for label in range(1, 15):
+        x, y, z = shape[0] // 2 + 14 * (label % 4 - 2), shape[1] // 2 + 14 * (label // 4 - 2), shape[2] // 2
+        mask[x : x + 6 + label // 2, y : y + 12, z - 6 - label : z + 6] = label
+    image = np.random.default_rng(0).integers(-20, 20, shape[::-1], np.int16).T + mask.astype(np.int16) * 60
+    image[:8] = -1000
+    return nibabel.Nifti1Image(image, np.eye(4)), nibabel.Nifti1Image(mask, np.eye(4))

@@ -11,7 +11,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import typer
-from common import DATA, copy_acdc, row, timed
+from common import DATA, copy_acdc, generated_ct, heading, row, timed
 
 from semiseg.jobs.runs import Run
 
@@ -39,19 +39,10 @@ def more_scans(data: Path, steps: int) -> None:
         row(f"Train on x{times}, pool_mb={pool}", f"{rate:.1f} steps/s, {timing.gigabytes:.2f} GB")
 
 
-def ct(shape: tuple[int, int, int]) -> tuple[nibabel.Nifti1Image, nibabel.Nifti1Image]:
-    """Fourteen blocks of different density in a body, with the background 15 classes."""
-    mask = np.zeros(shape, np.uint8, order="F")
-    for label in range(1, 15):
-        x, y, z = shape[0] // 2 + 14 * (label % 4 - 2), shape[1] // 2 + 14 * (label // 4 - 2), shape[2] // 2
-        mask[x : x + 6 + label // 2, y : y + 12, z - 6 - label : z + 6] = label
-    image = np.random.default_rng(0).integers(-20, 20, shape[::-1], np.int16).T + mask.astype(np.int16) * 60
-    image[:8] = -1000
-    return nibabel.Nifti1Image(image, np.eye(4)), nibabel.Nifti1Image(mask, np.eye(4))
-
-
 def large_ct() -> None:
-    for folder, volume in zip(("ct", "ct-labels", "large"), (*ct((96, 96, 64)), ct((512, 512, 700))[0])):
+    for folder, volume in zip(
+        ("ct", "ct-labels", "large"), (*generated_ct((96, 96, 64)), generated_ct((512, 512, 700))[0])
+    ):
         Path(folder).mkdir()
         nibabel.save(volume, Path(folder, "a.nii"))
     timed("semiseg", "plan-and-preprocess", "-d", "ct", "--images", "ct", "--labels", "ct-labels")
@@ -74,7 +65,7 @@ def oversized() -> None:
 
 def main(data: Path = DATA, steps: int = 300) -> None:
     data = data.resolve()
-    row("Job", "Result"), row("---", "---")
+    heading("Job", "Result")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         oversized()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import typer
-from common import DATA, row
+from common import DATA, heading, row
 
 import semiseg
 from semiseg.devices import choose_device
@@ -32,7 +32,7 @@ def main(data: Path = DATA, steps: int = 1000, seeds: int = 3, added: int = 2, t
             setup = Setup(prepared, "2d", method, roles, settings, seed)
             return fit(setup, Path(workspace, "runs", f"{'-'.join(patients)}-{seed}"), device, {})
 
-        row("Seed", "One patient", *RULES), row(*["---"] * (2 + len(RULES)))
+        heading("Seed", "One patient", *RULES)
         results = []
         for seed, first in enumerate(prepared.split["train"][:seeds]):
             runs = [train([first], seed)]
