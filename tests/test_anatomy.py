@@ -1,9 +1,11 @@
 """Anatomy that is not a heart: sided organs, small lesions, second lesions."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
-from conftest import SHARED, make_setup, needs_data, train
+from conftest import SHARED, TINY, make_setup, needs_data, train
 from scipy.ndimage import label
 from test_datasets import nifti
 
@@ -13,6 +15,7 @@ from semiseg.images.io import read_mask
 from semiseg.images.objects import numbered_objects
 from semiseg.images.types import Source
 from semiseg.inference.cleanup import remove_specks
+from semiseg.jobs.benchmark import benchmark
 from semiseg.planners.anatomy import study
 
 
@@ -53,11 +56,13 @@ def test_twins_across_the_slices_are_trained_in_3d():
         low, high = (ball((12, 32, 32), (z, 16, 16), (2, 8, 8)) for z in (2, 9))
         return (low | high) + np.random.default_rng(seed).normal(0, 0.1, low.shape), (low + 2 * high).astype(np.uint8)
 
-    prepared = write(stacked, 2, 3)
+    prepared = write(stacked, 10, 11)
     assert prepared.plans["default_configuration"][0] == "2d"
     assert train(prepared, steps=2, settings={"patch": 16}).record["configuration"] == "3d_fullres"
     with pytest.raises(semiseg.SemisegError, match="3d_fullres"):
         train(prepared, "2d", steps=2)
+    _, table, failures = benchmark("P", None, ["Supervised"], [2], 1, "fast", TINY | {"steps": 2, "patch": 16}, [{}])
+    assert not failures and "Supervised" in table
 
 
 @needs_data
@@ -110,6 +115,24 @@ def test_survey_keeps_every_ordinary_body_and_no_look_alike():
     expected = indices > 0
     indices[0, 20:, 20:] = 1
     assert (find_bodies(indices, np.array([12.0, 12.0]), 1) == expected).all()
+
+
+def test_look_alikes_are_cut_on_purpose_and_taught_as_background():
+    shape = (3, 128, 128)
+    organ, look_alike = ball(shape, (1, 30, 30), (2, 12, 12)), ball(shape, (1, 100, 100), (2, 4, 4))
+    prepared = write(lambda seed: (1 + seed / 100 + organ + 1.0 * look_alike, organ.astype(np.uint8)), 1, 3)
+    setup = make_setup(prepared, "EMASM2C", unlabeled_batch=200, look_alikes=0.5, foreground=1, coarsen=1)
+    trainer, resumed = (setup.trainer(torch.device("cpu")) for _ in range(2))
+    bright = SimpleNamespace(indices=lambda image: (image[0] > 0).numpy().astype(np.uint8))
+    trainer.survey.advance(0, 10**9, lambda: bright)
+    resumed.survey.restore(trainer.survey.state())
+    batches = trainer.batches
+    batches.anchors.copy_(batches.draw(0))
+    assert batches.anchors.equal(resumed.batches.draw(0))
+    seen = (batches.cut_unlabeled() > 0).float()
+    taught = trainer.pseudo_label(seen, torch.cat([1 - seen, seen], 1)).target[:, 1:]
+    is_negative = seen.flatten(1).any(1) & ~taught.flatten(1).any(1)
+    assert 0.35 < is_negative.float().mean() < 0.6 and taught.flatten(1).any(1).float().mean() > 0.35
 
 
 def test_large_objects_get_a_coarser_spacing_and_thin_ones_do_not():

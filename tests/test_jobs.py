@@ -52,6 +52,15 @@ def test_run_compares_delivers_and_does_only_new_work(short_runs):
     assert "comparison" not in second.run.record and "there is no score" in page and "mean Dice" not in page
 
 
+def test_the_best_recipe_is_a_longer_run_of_its_own(stacks, monkeypatch):
+    for has_gpu in (False, True):
+        monkeypatch.setitem(recipe._JOBS, (has_gpu, 2), recipe._JOBS[False, 2] | TINY | {"steps": 4})
+    fast, best = (train(stacks, recipe=name) for name in ("fast", "best"))
+    assert best.record["history"][-1]["step"] == 3 * fast.record["history"][-1]["step"] and best.folder != fast.folder
+    write_phantoms(Path(), 1, 1, (4, 32, 32))
+    assert semiseg.run("images", "labels", "out", recipe="best").run.record["settings"] == best.record["settings"]
+
+
 def test_run_makes_no_comparison_that_is_too_short_to_mean_anything(short_runs, monkeypatch):
     write_phantoms(Path(), 4, 1, (4, 32, 32))
     monkeypatch.setattr(Loop, "seconds_per_step", lambda self: 1.0)

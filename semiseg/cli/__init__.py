@@ -1,5 +1,7 @@
 """The command line. It parses, calls and prints; each command imports what it needs, so --help is instant."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -49,6 +51,9 @@ class _Printer(logging.Handler):
 
 
 def main() -> None:
+    # Searching torch's objects for garbage, while it loads and again at exit, is a quarter of a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if not sys.warnoptions:
         warnings.simplefilter("ignore")  # the libraries' own; ours are logged
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

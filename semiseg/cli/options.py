@@ -26,7 +26,7 @@ Dataset = Annotated[str, Argument(metavar="NAME", help="A dataset from plan-and-
 Configuration = Annotated[str | None, Argument(metavar="[2d|3d_fullres]", help="By default the planner's choice.")]
 RunName = Annotated[str, Argument(metavar="RUN", help="A run's name, or a model folder.")]
 TrainerName = Annotated[str, Option(help="A method from `semiseg trainers`, or a .py file of your own.")]
-Recipe = Annotated[str, Option(metavar="fast|paper", help="Ours, or the method's published one.")]
+Recipe = Annotated[str, Option(metavar="fast|best|paper", help="Ours, a longer one, or the published one.")]
 Steps = Annotated[int | None, Option(help="Length of the whole run.")]
 Minutes = Annotated[float | None, Option(help="A time budget, from which the length is chosen.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="See `semiseg trainers`. Repeatable.")]

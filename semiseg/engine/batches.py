@@ -33,6 +33,7 @@ class Batches:
         own, (plan,) = plans["semiseg"], plans["configurations"].values()
         settings = own["settings"]
         self.patch, self.foreground = tuple(plan["patch_size"]), settings["foreground"]
+        self.look_alikes: float = settings["look_alikes"]
         self.sided_axes: list[int] = own["sided_axes"]
         self.freedom = freedom_of(plans)
         self.view = FAST_VIEW if settings["augmentation"] == "fast" else PAPER_VIEW
@@ -61,7 +62,10 @@ class Batches:
 
     def draw(self, seed: int) -> Tensor:
         random, sides = np.random.default_rng(seed), dict.fromkeys(self.sided_axes, math.nan)
-        rows = [draw_anchors(p, n, self.patch, self.foreground, random, sides) for p, n in zip(self.pools, self.sizes)]
+        rows = [
+            draw_anchors(pool, count, self.patch, self.foreground, random, sides, self.look_alikes)
+            for pool, count in zip(self.pools, self.sizes)
+        ]
         return torch.from_numpy(np.concatenate(rows))
 
     def cut_labeled(self) -> Patches:

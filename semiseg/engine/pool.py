@@ -11,7 +11,7 @@ import torch
 from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
 from torch import Tensor
 
-from semiseg.engine.spots import Spots, find_spots
+from semiseg.engine.spots import Choices, Spots, find_spots
 from semiseg.parallel import workers
 from semiseg.perturbations.patches import Patches
 from semiseg.perturbations.spatial import positions
@@ -70,7 +70,8 @@ class Pool:
         self.offsets: dict[int, int] = {}  # of the volumes on the device
         self.spots: dict[int, Spots] = {}
         self.boxes: dict[int, list[list[int]]] = {}  # where a survey allows foreground: first and last (z, y, x)
-        self._choices: tuple[list[int], list[int]] | None = None
+        self.look_alikes: dict[int, np.ndarray] = {}  # (z, y, x) of foreground that it found elsewhere
+        self._choices: Choices | None = None
         self._current: int | None = None
         self._coming: dict[int, Future[_Shift]] = {}
         self._reader = workers(1)
@@ -98,11 +99,13 @@ class Pool:
         self.spots |= spots
         self._choices = None
 
-    def choices(self) -> tuple[list[int], list[int]]:
-        """The volumes to cut from, which are the surveyed ones as soon as there are any; and those with spots."""
+    def choices(self) -> Choices:
         if self._choices is None:
             known = [index for index in self.offsets if index in self.spots]
-            self._choices = known or list(self.offsets), [index for index in known if len(self.spots[index])]
+            spotted = [index for index in known if len(self.spots[index])]
+            look_alikes = [np.insert(self.look_alikes[i], 0, i, 1) for i in known if i in self.look_alikes]
+            rows = np.concatenate([np.zeros((0, 4), int), *look_alikes])
+            self._choices = Choices(known or list(self.offsets), spotted, rows)
         return self._choices
 
     def image(self, index: int) -> Tensor:

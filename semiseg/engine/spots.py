@@ -1,6 +1,6 @@
 """Where patches are cut."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,12 @@ _SPOTS_PER_CLASS = 256
 _SCATTER = 0.25  # of the patch, either way
 _OVERHANG = 0.06
 _NO_BOX = [[-(2**31)] * 3, [2**31] * 3]
+
+
+class Choices(NamedTuple):
+    volumes: list[int]  # the surveyed ones, as soon as there are any
+    spotted: list[int]
+    look_alikes: np.ndarray  # rows of (volume, z, y, x)
 
 
 def find_spots(indices: np.ndarray) -> Spots:
@@ -37,28 +43,19 @@ def draw_anchors(
     foreground: float,
     random: np.random.Generator,
     sides: dict[int, float],
+    look_alikes: float = 0,
 ) -> np.ndarray:
     """Rows of (offset, *size, *centre in half voxels, *box's first, *box's last).
 
-    A share `foreground` of them lie near a spot. `sides` has an entry for each sided axis: the relative
-    position that all patches of one step share, so that nothing pasted between them changes side. The first
-    patch fills in those that are NaN.
+    A share `look_alikes` of them lie near one, and a share `foreground` of the rest near a spot. `sides` has an
+    entry for each sided axis: the relative position that all patches of one step share, so that nothing pasted
+    between them changes side. The first patch fills in those that are NaN.
     """
     dimensions, size = len(patch), np.array(patch)
-    resident, spotted = pool.choices()
     rows = []
     for _ in range(count):
-        near_spot = bool(spotted) and random.random() < foreground
-        choices = spotted if near_spot else resident
-        index = choices[random.integers(len(choices))]
+        index, centres = _draw_centres(pool, size, foreground, look_alikes, random)
         shape = np.array(pool.volumes[index].shape[1:])
-        if near_spot:
-            spots = pool.spots[index]
-            centres = spots[random.integers(len(spots), size=8), random.integers(_SPOTS_PER_CLASS, size=8)] + 0.0
-            centres[:, -dimensions:] += random.uniform(-_SCATTER, _SCATTER, dimensions) * size
-            centres[:, 0] += random.choice((-1, 1)) * (random.random() < 0.3)  # the slices just past an object's ends
-        else:
-            centres = random.random((8, 3)) * shape - 0.5
         offside = sum(abs(centres[:, axis] / shape[axis] - side) for axis, side in sides.items())
         centre = centres[np.nan_to_num(offside).argmin()]
         for axis in sides:
@@ -74,3 +71,22 @@ def draw_anchors(
         offset = pool.offsets[index] + plane * shape[1] * shape[2]
         rows.append([offset, *shape[-dimensions:], *doubled, *first, *last])
     return np.array(rows, np.int64)
+
+
+def _draw_centres(
+    pool: "Pool", size: np.ndarray, foreground: float, look_alikes: float, random: np.random.Generator
+) -> tuple[int, np.ndarray]:
+    """A volume, and a few (z, y, x) in it of which any could be the patch's centre."""
+    choices = pool.choices()
+    if len(choices.look_alikes) and random.random() < look_alikes:
+        index, *place = choices.look_alikes[random.integers(len(choices.look_alikes))].tolist()
+        centres = np.array([place], float)
+    elif choices.spotted and random.random() < foreground:
+        spots = pool.spots[index := choices.spotted[random.integers(len(choices.spotted))]]
+        centres = spots[random.integers(len(spots), size=8), random.integers(_SPOTS_PER_CLASS, size=8)] + 0.0
+        centres[:, 0] += random.choice((-1, 1)) * (random.random() < 0.3)  # the slices just past an object's ends
+    else:
+        index = choices.volumes[random.integers(len(choices.volumes))]
+        return index, random.random((8, 3)) * pool.volumes[index].shape[1:] - 0.5
+    centres[:, -len(size) :] += random.uniform(-_SCATTER, _SCATTER, len(size)) * size
+    return index, centres

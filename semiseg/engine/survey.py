@@ -2,9 +2,10 @@
 
 A patch is too small to tell a heart from a look-alike elsewhere, and a teacher that mistakes one gets its mistake
 pasted and learned. A whole volume can tell. So if every labelled mask is one body, a survey boxes the bodies that
-it finds, and pseudo-labels outside the box are background. The look-alikes then serve as hard negatives.
+it finds, and pseudo-labels outside the box are background. Patches are then cut at the look-alikes on purpose.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ from semiseg.inference.windows import Windows
 _FIRST_LOOK = 1.0
 _SECOND_LOOK = 0.2
 _EPOCHS_APART = 10  # on a GPU, the host's share of a look costs more than the network's
-_MARGIN = 0.2  # of the box's longest side, so that a part that was missed can still be found
+_MARGIN = 0.1  # of the box's longest side, so that a part that was missed can still be found
 
 
 class Survey:
@@ -49,16 +50,29 @@ class Survey:
             if self.confines and indices.any():
                 bodies = find_bodies(indices, self.smallest, pool.volumes[index].voxel_volume)
                 pool.boxes[index] = _widened(bounding_box(bodies))
-                indices[(indices > 0) & ~bodies] = len(self.smallest) + 1  # gets its own share of the patches
+                self._remember_look_alikes(index, indices > 0)
+                indices[~bodies] = 0
             pool.add_spots({index: find_spots(indices)})
             self.seen[index] = epoch
 
+    def _remember_look_alikes(self, index: int, found: np.ndarray) -> None:
+        """A sample of what was found outside the box. Half of the last one stays, lest it be forgotten again."""
+        first, last = self.pool.boxes[index]
+        found[tuple(slice(max(low, 0), high + 1) for low, high in zip(first, last))] = False
+        voxels = np.flatnonzero(found)
+        sample = np.random.default_rng(0).choice(voxels, math.isqrt(len(voxels)))  # small ones get a turn too
+        places = np.stack(np.unravel_index(sample, found.shape), 1)
+        self.pool.look_alikes[index] = np.concatenate([self.pool.look_alikes.get(index, places[:0])[::2], places])
+
     def state(self) -> dict[str, Any]:
         spots = {index: torch.from_numpy(self.pool.spots[index]) for index in self.seen}
-        return {"credit": self.credit, "seen": self.seen, "spots": spots, "boxes": self.pool.boxes}
+        look_alikes = {index: torch.from_numpy(places) for index, places in self.pool.look_alikes.items()}
+        state = {"credit": self.credit, "seen": self.seen, "boxes": self.pool.boxes}
+        return state | {"spots": spots, "look_alikes": look_alikes}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.credit, self.seen, self.pool.boxes = state["credit"], state["seen"], state["boxes"]
+        self.pool.look_alikes = {index: places.numpy() for index, places in state.get("look_alikes", {}).items()}
         self.pool.add_spots({index: spots.numpy() for index, spots in state["spots"].items()})
 
 

@@ -26,7 +26,7 @@ BASELINE = "Supervised"
 
 
 def train_with_baseline(
-    prepared: Prepared, minutes: float | None, seed: int, device: torch.device, store: Workspace
+    prepared: Prepared, recipe: str, minutes: float | None, seed: int, device: torch.device, store: Workspace
 ) -> Path:
     """The final run's folder. Runs that are already there are not repeated."""
     everyone = Roles([patient for role in prepared.split.values() for patient in role], [], [])
@@ -35,7 +35,7 @@ def train_with_baseline(
         prepared: Prepared, configuration: str, trainer: str = DEFAULT, roles: Roles = everyone, **given: int
     ) -> Setup:
         method = find_trainer(trainer)
-        settings = choose_settings(method, "fast", given, device, int(configuration[0]))
+        settings = choose_settings(method, recipe, given, device, int(configuration[0]))
         return Setup(prepared, configuration, method, roles, settings, seed)
 
     default = sides_apart(build, prepared, prepared.plans["default_configuration"][0])

@@ -99,9 +99,9 @@ def _claim(
 
 def _refuse_changes(before: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
     changes = [
-        "its scans or labels have changed" if key == "data" else f"{key} was {before.get(key)} and is now {now[key]}"
+        "its scans or labels have changed" if key == "data" else f"{key} was {before[key]} and is now {now[key]}"
         for key in now
-        if before.get(key) != now[key]
+        if key in before and before[key] != now[key]  # a run from an earlier release lacks the newer options
     ]
     if changes:
         raise SemisegError(f"{folder} cannot be resumed: {'; '.join(changes)}. Pass --overwrite, or another --name.")

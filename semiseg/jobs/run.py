@@ -26,6 +26,7 @@ def run(
     labels: PathLike,
     output: PathLike,
     *,
+    recipe: str = "fast",
     minutes: float | None = None,
     patient_pattern: str | None = None,
     patients: PathLike | None = None,
@@ -38,6 +39,8 @@ def run(
     output = Path(output)
     if (minutes is not None and not minutes > 0) or seed < 0:
         raise SemisegError("--minutes must be above 0, and --seed cannot be negative.")
+    if recipe not in ("fast", "best"):
+        raise SemisegError(f"run has no recipe {recipe}. Use fast or best.")
     _refuse_overlap(output, [Path(images), Path(labels)])
     title = re.sub(r"\W+", "_", output.resolve().name)
     with locked(output / FOLDER / "run", wait=False):
@@ -57,7 +60,7 @@ def run(
         from semiseg.jobs.baseline import train_with_baseline
         from semiseg.jobs.report import report
 
-        folder = train_with_baseline(prepared, minutes, seed, choose_device(device), Workspace(workspace))
+        folder = train_with_baseline(prepared, recipe, minutes, seed, choose_device(device), Workspace(workspace))
         delivered = _deliver(folder, output / "model")
         unlabeled = [case.image for case in prepared.cases if not case.masks]
         masks = MaskFolder(output / "masks", Model(delivered, device=device), Choices()).fill(unlabeled, "unedited")

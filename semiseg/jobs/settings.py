@@ -10,14 +10,17 @@ from semiseg.planners.recipe import device_settings
 from semiseg.trainers.base import Trainer
 from semiseg.trainers.options import parse_options
 
+_BEST_LENGTH = 3  # times the default run
+
 
 def choose_settings(
     method: type[Trainer], recipe: str, given: dict[str, Any], device: torch.device, dimensions: int
 ) -> dict[str, Any]:
     planned = {name: value for name, value in device_settings(device, dimensions).items() if name in method.options}
-    recipes = {"fast": method.fast, "paper": method.paper}
+    longer = {"steps": _BEST_LENGTH * method.fast.get("steps", planned["steps"])}
+    recipes = {"fast": method.fast, "best": method.fast | longer, "paper": method.paper}
     if recipe not in recipes:
-        raise SemisegError(f"There is no recipe {recipe}. Use {' or '.join(recipes)}.")
+        raise SemisegError(f"There is no recipe {recipe}. Use one of {', '.join(recipes)}.")
     settings = {name: option.default for name, option in method.options.items()} | planned | recipes[recipe]
     if recipe == "paper" and dimensions == 3:  # the papers are 2D, and their patch and batch would not fit
         settings |= {name: planned[name] for name in ("patch", "labeled_batch", "unlabeled_batch")}

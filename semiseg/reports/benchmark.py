@@ -55,9 +55,9 @@ def write_results(folder: Path, runs: list[tuple[dict[str, Any], Record]], commo
                 run = {"method": method, "labeled": labeled, "seed": record["identity"]["seed"], "class": name}
                 rows.append(run | means[name] | {"published_mean_dice": published or "", "ms_per_step": step_time})
     devices = ", ".join(sorted({record["device"] for _, record in runs}))
-    note = (
-        f"{'Test' if role == 'test' else 'Validation'} patients, mean ± sd over seeds; {devices}. {tables.CONVENTION}"
-    )
+    releases = " and ".join(sorted({record["versions"]["semiseg"] for _, record in runs}))
+    patients = "Test" if role == "test" else "Validation"
+    note = f"{patients} patients, mean ± sd over seeds; semiseg {releases}; {devices}. {tables.CONVENTION}"
     write_csv(folder / "results.csv", rows)
     write_text(
         folder / "results.md", "\n".join([tables.as_markdown(overview), tables.as_markdown(per_class), note, ""])

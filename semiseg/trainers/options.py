@@ -56,6 +56,7 @@ COMMON = {
     "coarsen": Option(0.0, "multiply the spacing by this; 0 decides from the anatomy's size", 0, 64),
     "foreground": Option(0.8, "share of patches cut near labelled or predicted foreground", 0, 1),
     "confine": Option(True, "if every mask is one body, make pseudo-labels far from it background"),
+    "look_alikes": Option(0.4, "share of unlabelled patches cut at false finds outside that body", 0, 1),
     "mirror": Option("auto", "mirror and turn freely; auto looks for sided classes", choices=("auto", "on", "off")),
     "network": Option("plain", "nnU-Net's U-Net, or the papers'", choices=("plain", "reference")),
     "width": Option(16, "channels of the first stage", 2, 256),
