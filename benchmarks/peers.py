@@ -98,8 +98,6 @@ def write_split(prepared: Prepared) -> None:
 
 def stock(*command: object) -> Timing:
     variables = {f"nnUNet_{kind}": str(Path(kind).resolve()) for kind in ("raw", "preprocessed", "results")}
-    if choose_device().type == "cpu":
-        variables["nnUNet_n_proc_DA"] = "0"  # the cores are the network's
     return timed(*command, environment=variables)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,6 +12,8 @@ from nnunetv2.run.run_training import get_trainer_from_args
 
 if __name__ == "__main__":
     torch.backends.cudnn.benchmark = True  # as stock's own command sets it
+    if sys.argv[1] == "cpu":
+        os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112 - the cores are the network's
     trainer = get_trainer_from_args("1", "2d", 0, device=torch.device(sys.argv[1]))
     trainer.on_train_start()
     trainer.on_train_epoch_start()
