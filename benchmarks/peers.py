@@ -10,7 +10,7 @@ from common import Timing, copy_acdc, heading, row, timed
 
 import semiseg
 from semiseg.devices import choose_device
-from semiseg.jobs.runs import Run
+from semiseg.jobs.finished import Run
 from semiseg.planners.prepared import Prepared
 
 HERE = Path(__file__).resolve().parent

@@ -13,7 +13,7 @@ import numpy as np
 import typer
 from common import DATA, copy_acdc, generated_ct, heading, row, timed
 
-from semiseg.jobs.runs import Run
+from semiseg.jobs.finished import Run
 
 CAPPED = "import resource as r; r.setrlimit(r.RLIMIT_AS, (2**31, 2**31)); from semiseg.cli import main; main()"
 

@@ -13,8 +13,8 @@ from common import DATA, heading, row
 
 import semiseg
 from semiseg.devices import choose_device
+from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
-from semiseg.jobs.runs import Run
 from semiseg.jobs.settings import choose_settings
 from semiseg.jobs.setup import Roles, Setup
 from semiseg.jobs.suggest import RULES

@@ -3,34 +3,26 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Model", "SemisegError", "check", "evaluate", "predict", "prepare", "report", "run", "suggest", "train"]
 
 if TYPE_CHECKING:
-    from semiseg.datasets.checks import check
     from semiseg.errors import SemisegError
-    from semiseg.evaluation.folders import evaluate
-    from semiseg.inference.folders import predict
     from semiseg.inference.model import Model
+    from semiseg.jobs.check import check
+    from semiseg.jobs.evaluate import evaluate
+    from semiseg.jobs.predict import predict
+    from semiseg.jobs.prepare import prepare
     from semiseg.jobs.report import report
     from semiseg.jobs.run import run
     from semiseg.jobs.suggest import suggest
     from semiseg.jobs.train import train
-    from semiseg.planners.prepare import prepare
 
-_MODULES = {
-    "check": "datasets.checks",
-    "SemisegError": "errors",
-    "evaluate": "evaluation.folders",
-    "predict": "inference.folders",
-    "Model": "inference.model",
-    "prepare": "planners.prepare",
-    **{name: f"jobs.{name}" for name in ("report", "run", "suggest", "train")},
-}
+_MODULES = {"Model": "inference.model", "SemisegError": "errors"}  # the rest are jobs
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: torch takes seconds, and `semiseg --help` should not wait for it."""
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'semiseg' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"semiseg.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module("semiseg." + _MODULES.get(name, f"jobs.{name}")), name)

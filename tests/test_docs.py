@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import TINY_ARGUMENTS, cli, workspace_of
+from helpers.runs import TINY_ARGUMENTS, cli, workspace_of
 from typer.testing import CliRunner
 
 from semiseg.cli import app

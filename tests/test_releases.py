@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import semiseg
-from semiseg.jobs.runs import Run
+from semiseg.jobs.finished import Run
 
 SETTINGS = {"patch": 32, "width": 4, "max_width": 8, "stages": 3, "learning_rate": 0.02, "steps": 400}
 

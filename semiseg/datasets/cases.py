@@ -1,7 +1,6 @@
 """What every reader of a source folder returns."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,10 +31,6 @@ class Description:
     regions: dict[str, list[int]] = field(default_factory=dict)  # nnU-Net's overlapping targets, by label value
     region_values: list[int] = field(default_factory=list)  # nnU-Net's regions_class_order
     ignore_value: int | None = None
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Description":
-        return replace(cls(**stored), labels=[Label.from_json(label) for label in stored["labels"]])
 
 
 @dataclass

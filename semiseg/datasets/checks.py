@@ -8,23 +8,22 @@ import numpy as np
 
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.classes import class_table, merge_classes
-from semiseg.datasets.facts import Facts, MaskFacts, examine, signature
+from semiseg.datasets.fingerprints import Fingerprint, MaskFingerprint, examine, signature
 from semiseg.datasets.patients import regroup
-from semiseg.datasets.sources import Origin, absolute
+from semiseg.datasets.sources import Origin
 from semiseg.errors import SemisegError
 from semiseg.images.types import Label
 from semiseg.parallel import in_threads, or_error
-from semiseg.workspace import PathLike
 
 _UNLIKE_RATIO = {"spacing": 4, "size": 4, "intensity range": 20}
 
 
 @dataclass
 class Checked:
-    """A dataset with its facts. `problems` stop training; `notes` say what was done about the rest."""
+    """A dataset with its fingerprints. `problems` stop training; `notes` say what was done about the rest."""
 
     dataset: Dataset
-    facts: dict[str, Facts]
+    fingerprints: dict[str, Fingerprint]
     classes: list[Label] = field(default_factory=list)
 
     @property
@@ -43,8 +42,8 @@ class Checked:
             grouped[case.patient].append(case.name)
         return dict(grouped)
 
-    def masks(self) -> list[tuple[Case, MaskFacts]]:
-        return [(case, mask) for case in self.dataset.cases if (mask := self.facts[case.name].mask)]
+    def masks(self) -> list[tuple[Case, MaskFingerprint]]:
+        return [(case, mask) for case in self.dataset.cases if (mask := self.fingerprints[case.name].mask)]
 
     def summary(self) -> str:
         cases, labeled = len(self.dataset.cases), len(self.masks())
@@ -56,34 +55,24 @@ class Checked:
         return "\n".join(lines)
 
 
-def check(
-    images: PathLike,
-    labels: PathLike | None = None,
-    *,
-    patient_pattern: str | None = None,
-    patients: PathLike | None = None,
-    undrawn: str | None = None,
+def check_origin(
+    origin: Origin, known: Mapping[str, Fingerprint] | None = None, drafts: Collection[str] = ()
 ) -> Checked:
-    """Read every image and mask, and list what is wrong with them."""
-    return check_origin(Origin(None, absolute(images), absolute(labels), patient_pattern, absolute(patients), undrawn))
+    """`known` holds fingerprints by signature from an earlier pass, and `drafts` the outlines that `suggest` wrote."""
+    dataset, fingerprints = origin.read(), {}
 
-
-def check_origin(origin: Origin, known: Mapping[str, Facts] | None = None, drafts: Collection[str] = ()) -> Checked:
-    """`known` holds facts by signature from an earlier pass, and `drafts` the outlines that `suggest` wrote."""
-    dataset, facts = origin.read(), {}
-
-    def facts_of(case: Case) -> Facts:
+    def fingerprint_of(case: Case) -> Fingerprint:
         return (known or {}).get(signature(case)) or examine(case)
 
-    for case, result in zip(dataset.cases, in_threads(or_error(facts_of), dataset.cases)):
+    for case, result in zip(dataset.cases, in_threads(or_error(fingerprint_of), dataset.cases)):
         if isinstance(result, SemisegError):
             dataset.problems.append(str(result))
         else:
-            facts[case.name] = result
+            fingerprints[case.name] = result
             dataset.notes += result.notes
-    dataset.cases = [case for case in dataset.cases if case.name in facts]
-    checked = Checked(dataset, facts)
-    if facts:
+    dataset.cases = [case for case in dataset.cases if case.name in fingerprints]
+    checked = Checked(dataset, fingerprints)
+    if fingerprints:
         _set_drafts_aside(checked, drafts)
         _join_duplicates(checked)
         _check_channels(checked)
@@ -97,7 +86,7 @@ def _set_drafts_aside(checked: Checked, drafts: Collection[str]) -> None:
     for case, mask in checked.masks():
         if mask.is_untouched_draft or (mask.outline in drafts and any(mask.voxels)):
             checked.notes.append(f"{case.masks[0]}: this draft has not been corrected, so its scan stays unlabelled.")
-            checked.facts[case.name] = replace(checked.facts[case.name], mask=None, signature="")
+            checked.fingerprints[case.name] = replace(checked.fingerprints[case.name], mask=None, signature="")
             checked.dataset.cases[checked.dataset.cases.index(case)] = replace(case, masks=())
 
 
@@ -109,7 +98,7 @@ def _join_duplicates(checked: Checked) -> None:
         return root(joined[patient]) if patient in joined else patient
 
     for case in checked.dataset.cases:
-        twin = first_with.setdefault(checked.facts[case.name].image.digest, case)
+        twin = first_with.setdefault(checked.fingerprints[case.name].image.digest, case)
         role, twin_role = (checked.dataset.roles.get(one.patient) for one in (case, twin))
         if twin.patient != case.patient and role and role == twin_role:  # a published split keeps its patient count
             checked.notes.append(f"{case.image} is the same scan as {twin.image}; both are in the {role} split.")
@@ -120,8 +109,8 @@ def _join_duplicates(checked: Checked) -> None:
 
 
 def channel_count(checked: Checked) -> int:
-    counts = Counter(facts.image.channels for facts in checked.facts.values())
-    if all(facts.image.stored_channels == max(counts) for facts in checked.facts.values()):
+    counts = Counter(found.image.channels for found in checked.fingerprints.values())
+    if all(found.image.stored_channels == max(counts) for found in checked.fingerprints.values()):
         return max(counts)
     return counts.most_common(1)[0][0]
 
@@ -131,7 +120,7 @@ def _check_channels(checked: Checked) -> None:
     if declared and len(declared) != count and not checked.problems:
         checked.problems.append(f"dataset.json names {len(declared)} channels and the scans have {count}. Correct it.")
     for case in checked.dataset.cases:
-        image = checked.facts[case.name].image
+        image = checked.fingerprints[case.name].image
         if count not in (image.channels, image.stored_channels):
             checked.problems.append(
                 f"{case.image}: it has {image.channels} channels or frames, and the other scans have {count}. "
@@ -142,7 +131,7 @@ def _check_channels(checked: Checked) -> None:
 
 
 def _check_outliers(checked: Checked) -> None:
-    images = [checked.facts[case.name].image for case in checked.dataset.cases]
+    images = [checked.fingerprints[case.name].image for case in checked.dataset.cases]
     measures = {
         "spacing": [min(image.spacing) for image in images],
         "size": [max(np.multiply(image.shape, image.spacing)) for image in images],

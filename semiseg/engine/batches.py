@@ -12,7 +12,7 @@ from semiseg.devices import memory_bytes
 from semiseg.engine import distributed
 from semiseg.engine.pool import Pool, Volume
 from semiseg.engine.spots import draw_anchors
-from semiseg.inference.folder import freedom_of, heads_of
+from semiseg.inference.model_files import freedom_of, heads_of
 from semiseg.perturbations.patches import Patches
 from semiseg.perturbations.spatial import FAST_VIEW, PAPER_VIEW, draw_matrices
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from semiseg.errors import SemisegError
 from semiseg.files import FORMAT_VERSION, check_version
-from semiseg.inference.folder import load_tensors, save_tensors
+from semiseg.inference.model_files import load_tensors, save_tensors
 
 log = logging.getLogger(__name__)
 _KEPT = 2

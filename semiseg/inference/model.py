@@ -20,7 +20,7 @@ from semiseg.images.io import about, finite
 from semiseg.images.resampling import resample_slabs
 from semiseg.images.types import Scan
 from semiseg.inference.cleanup import remove_specks
-from semiseg.inference.folder import WEIGHTS, heads_of, labels_of, load_model
+from semiseg.inference.model_files import WEIGHTS, heads_of, labels_of, load_model
 from semiseg.inference.quality import Quality, judge
 from semiseg.inference.windows import Windows
 from semiseg.networks.build import build_network

@@ -12,8 +12,8 @@ import torch
 from semiseg.evaluation.comparison import MEAN, compare
 from semiseg.evaluation.scores import mean
 from semiseg.files import digest, read_json, write_json
+from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
-from semiseg.jobs.runs import Run
 from semiseg.jobs.schedule import announce, make_schedule
 from semiseg.jobs.settings import choose_settings
 from semiseg.jobs.setup import Roles, Setup, sides_apart

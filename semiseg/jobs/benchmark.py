@@ -18,11 +18,11 @@ import torch
 from semiseg.devices import choose_device
 from semiseg.errors import Interrupted, SemisegError
 from semiseg.files import digest
+from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.settings import choose_settings
 from semiseg.jobs.setup import Roles, Setup, sides_apart
 from semiseg.jobs.train import run_name, train
 from semiseg.parallel import share, workers
-from semiseg.planners.prepare import refreshed
 from semiseg.planners.prepared import Prepared
 from semiseg.reports.benchmark import write_results
 from semiseg.trainers import find_trainer

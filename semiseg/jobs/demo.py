@@ -5,11 +5,11 @@ from pathlib import Path
 
 from semiseg.datasets.phantom import write_phantoms
 from semiseg.errors import SemisegError
-from semiseg.evaluation.folders import evaluate
 from semiseg.evaluation.scores import Scores
 from semiseg.files import write_bytes, write_text
 from semiseg.images.io import read_mask, read_scan
 from semiseg.images.types import Source
+from semiseg.jobs.evaluate import evaluate
 from semiseg.jobs.run import Result, run
 from semiseg.reports.overlays import draw_gallery
 

@@ -23,9 +23,9 @@ from semiseg.devices import describe
 from semiseg.engine import distributed
 from semiseg.errors import SemisegError
 from semiseg.files import FORMAT_VERSION, REPLACED, read_json, swap_folder, write_json
-from semiseg.inference.folder import save_model
 from semiseg.inference.model import Model
-from semiseg.jobs.runs import Run
+from semiseg.inference.model_files import save_model
+from semiseg.jobs.finished import Run
 from semiseg.jobs.scoring import score_model
 from semiseg.jobs.settings import divide_batch
 from semiseg.jobs.setup import Setup

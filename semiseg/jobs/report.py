@@ -8,7 +8,7 @@ from semiseg.evaluation.scores import Scores, is_defined
 from semiseg.files import write_text
 from semiseg.inference.model import Model
 from semiseg.inference.outputs import quality_rows
-from semiseg.jobs.runs import Run
+from semiseg.jobs.finished import Run
 from semiseg.jobs.scoring import predictions
 from semiseg.planners.prepared import Prepared
 from semiseg.reports import page

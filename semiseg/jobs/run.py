@@ -9,8 +9,8 @@ from semiseg.errors import SemisegError
 from semiseg.files import digest, swap_folder
 from semiseg.images.receipts import FOLDER
 from semiseg.inference.outputs import Choices, MaskFolder, Predicted
-from semiseg.jobs.runs import Run
-from semiseg.planners.prepare import prepare
+from semiseg.jobs.finished import Run
+from semiseg.jobs.prepare import prepare
 from semiseg.workspace import RUN_FILE, PathLike, Workspace, locked
 
 

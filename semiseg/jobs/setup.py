@@ -20,10 +20,10 @@ from semiseg.images.appearance import typical
 from semiseg.images.io import mask_ending
 from semiseg.images.resampling import has_thick_slices, resample_image, resample_labels, resampled_shape
 from semiseg.images.types import UNKNOWN, Label
-from semiseg.inference.folder import dataset_json
+from semiseg.inference.model_files import dataset_json
+from semiseg.jobs.prepare import refreshed
 from semiseg.planners.anatomy import Anatomy, study
-from semiseg.planners.fingerprint import FingerprintExtractor
-from semiseg.planners.prepare import refreshed
+from semiseg.planners.fingerprint_extractor import FingerprintExtractor
 from semiseg.planners.prepared import Prepared, open_array
 from semiseg.planners.preprocessor import Preprocessor
 from semiseg.planners.recipe import plan_run
@@ -75,7 +75,7 @@ class Setup:
         return cases or self.labeled_cases
 
     def labels_in(self, cases: list[Case]) -> list[Label]:
-        masks = [self.prepared.facts[case.name].mask for case in cases]
+        masks = [self.prepared.fingerprints[case.name].mask for case in cases]
         ignored = Label(self.prepared.description.ignore_value or 0)
         return [label for mask in masks if mask for label in mask.labels if label != ignored]
 
@@ -94,7 +94,10 @@ class Setup:
         return {"trainer": self.method.__name__, "seed": self.seed, "data": data, **settings}
 
     def _stored_spacing(self, case: Case) -> list[float]:
-        image, plan = self.prepared.facts[case.name].image, self.prepared.plans["configurations"][self.configuration]
+        image, plan = (
+            self.prepared.fingerprints[case.name].image,
+            self.prepared.plans["configurations"][self.configuration],
+        )
         own = image.slices_first(image.spacing, self.prepared.plans["transpose_forward"][0])
         between_slices = Preprocessor(self.prepared.plans, self.configuration).true_spacing(own, image.is_picture)[0]
         return [between_slices, *plan["spacing"]][-3:]
@@ -103,13 +106,13 @@ class Setup:
         return open_array(self.prepared.image_path(case, self.configuration))[:]
 
     def _stored_labels(self, case: Case) -> np.ndarray:
-        mask = self.prepared.facts[case.name].mask
+        mask = self.prepared.fingerprints[case.name].mask
         table = class_table(mask.labels if mask else [], self.classes, self.prepared.description.ignore_value)
         return table[open_array(self.prepared.labels_path(case, self.configuration))[:][0]]
 
     @cached_property
     def anatomy(self) -> Anatomy:
-        masks = [self.prepared.facts[case.name].mask for case in self.labeled_cases]
+        masks = [self.prepared.fingerprints[case.name].mask for case in self.labeled_cases]
         if not any(mask and any(mask.voxels) for mask in masks):
             raise SemisegError(f"The masks of {', '.join(self.roles.labeled)} are empty. Raise --labeled.")
         cases = ((self._stored_labels(case), self._stored_spacing(case)) for case in self.labeled_cases)
@@ -125,7 +128,7 @@ class Setup:
         sided = anatomy.sided_axes if mirror == "auto" else []
         plan = plan_run(stored_plan, self.settings, anatomy)
         dimensions, index_of = len(plan["spacing"]), {label.value: i for i, label in enumerate(self.classes, 1)}
-        seen = [prepared.facts[case.name].image for case in (*self.labeled_cases, *self.unlabeled_cases)]
+        seen = [prepared.fingerprints[case.name].image for case in (*self.labeled_cases, *self.unlabeled_cases)]
         own = {
             "format": FORMAT_VERSION,
             "settings": self.settings,
@@ -138,7 +141,7 @@ class Setup:
             "any_angle": mirror != "off" and not sided and dimensions == 2,
             "file_ending": mask_ending(self.labeled_cases[0].image).lower(),
             "appearance": typical([image.appearance for image in seen]),
-            "learned_scans": [prepared.facts[case.name].image.digest for case in self.labeled_cases],
+            "learned_scans": [prepared.fingerprints[case.name].image.digest for case in self.labeled_cases],
             "volumes": anatomy.volumes,
             "compact": anatomy.compact,
             "single_objects": anatomy.single_objects,

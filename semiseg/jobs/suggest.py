@@ -15,9 +15,9 @@ from semiseg.images.appearance import deviations
 from semiseg.images.types import Mask
 from semiseg.inference.model import Model
 from semiseg.inference.quality import Quality
-from semiseg.jobs.runs import Run
+from semiseg.jobs.finished import Run
+from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.scoring import predictions
-from semiseg.planners.prepare import refreshed
 from semiseg.planners.prepared import DRAFTS, Prepared
 from semiseg.workspace import PathLike, Workspace
 
@@ -89,7 +89,7 @@ def _uncertain_and_diverse(
 
     def looks(group: list[Case]) -> np.ndarray:
         usual = model.training["appearance"]
-        return np.array([deviations(prepared.facts[case.name].image.appearance, usual) for case in group])
+        return np.array([deviations(prepared.fingerprints[case.name].image.appearance, usual) for case in group])
 
     def ranks(values: np.ndarray) -> np.ndarray:
         return np.searchsorted(np.sort(values), values) / len(values)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from semiseg.errors import SemisegError
 from semiseg.files import digest, file_digest
-from semiseg.jobs.runs import Run
-from semiseg.planners.prepare import refreshed
+from semiseg.jobs.finished import Run
+from semiseg.jobs.prepare import refreshed
 from semiseg.planners.prepared import Prepared
 from semiseg.trainers import DEFAULT, find_trainer
 from semiseg.workspace import PathLike, Workspace
@@ -47,7 +47,7 @@ def train(
 
     from semiseg.devices import choose_device
     from semiseg.engine.distributed import process_group
-    from semiseg.inference.folder import WEIGHTS, load_model
+    from semiseg.inference.model_files import WEIGHTS, load_model
     from semiseg.jobs.fitting import fit
     from semiseg.jobs.settings import choose_settings
     from semiseg.jobs.setup import Roles, Setup, sides_apart
@@ -90,7 +90,7 @@ def run_name(
 
 def _refuse_leak(earlier: Run, learned: set[str], prepared: Prepared) -> None:
     held_out = prepared.cases_of(prepared.split["val"] + prepared.split["test"])
-    if leaked := [case.name for case in held_out if prepared.facts[case.name].image.digest in learned]:
+    if leaked := [case.name for case in held_out if prepared.fingerprints[case.name].image.digest in learned]:
         raise SemisegError(
             f"{earlier.folder} was trained on the label of {leaked[0]}, which is held out here, so the scores would "
             "be false. Put that patient in the train split with --patients, or train without --init-from."

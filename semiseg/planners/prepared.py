@@ -1,6 +1,6 @@
 """A dataset as it is stored in the workspace: one manifest, and arrays named by a digest of what went into them."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from semiseg.datasets.cases import Case, Description
 from semiseg.datasets.classes import class_table
-from semiseg.datasets.facts import Facts
+from semiseg.datasets.fingerprints import Fingerprint
 from semiseg.datasets.sources import Origin
 from semiseg.datasets.splits import Split
 from semiseg.errors import SemisegError
-from semiseg.files import FORMAT_VERSION, atomic, check_version, digest, read_json, write_json
+from semiseg.files import atomic, digest
 from semiseg.images.geometry import Grid, Orientation
-from semiseg.images.types import UNKNOWN, Label, Mask, Source
+from semiseg.images.types import UNKNOWN, Label, Mask
+from semiseg.records.storage import read_record, write_record
 
 MANIFEST = "manifest.json"
 DRAFTS = "drafts"
@@ -27,7 +28,7 @@ class Prepared:
     origin: Origin
     description: Description
     cases: list[Case]
-    facts: dict[str, Facts]
+    fingerprints: dict[str, Fingerprint]
     split: Split
     roles: dict[str, str]  # of every case that has ever had one, by name and by image digest
     plans: dict[str, Any]
@@ -46,13 +47,13 @@ class Prepared:
         return [case for case in self.cases if case.patient in wanted and case.masks]
 
     def image_path(self, case: Case, configuration: str) -> Path:
-        image, plan = self.facts[case.name].image, self.plans["configurations"][configuration]
+        image, plan = self.fingerprints[case.name].image, self.plans["configurations"][configuration]
         settings = [plan[key] for key in ("spacing", "normalization_schemes", "use_mask_for_norm")]
         key = digest(image.digest, image.shape, image.spacing, settings, self.plans["transpose_forward"])
         return self.folder / configuration / f"{key}.b2nd"
 
     def labels_path(self, case: Case, configuration: str) -> Path:
-        image, mask = self.image_path(case, configuration), self.facts[case.name].mask
+        image, mask = self.image_path(case, configuration), self.fingerprints[case.name].mask
         return image.with_name(f"{digest(image.name, mask and mask.digest, self.origin.undrawn)}_seg.b2nd")
 
     def paths(self, case: Case, configuration: str) -> list[Path]:
@@ -61,9 +62,9 @@ class Prepared:
 
     def read_mask(self, case: Case, grid: Grid) -> Mask:
         """A case's mask from its source, with undrawn slices unknown if the user declared them so."""
-        mask, facts = case.read_mask(grid), self.facts[case.name].mask
-        if facts and facts.sparse_axis is not None and self.origin.undrawn == "unknown":
-            slices = np.moveaxis(Orientation.anatomical(grid).apply(mask.indices), facts.sparse_axis, 0)
+        mask, known = case.read_mask(grid), self.fingerprints[case.name].mask
+        if known and known.sparse_axis is not None and self.origin.undrawn == "unknown":
+            slices = np.moveaxis(Orientation.anatomical(grid).apply(mask.indices), known.sparse_axis, 0)
             slices[~slices.any((1, 2))] = UNKNOWN
         return mask
 
@@ -73,11 +74,7 @@ class Prepared:
         return class_table(mask.labels, classes, self.description.ignore_value)[mask.indices]
 
     def save(self) -> None:
-        stored = {key: value for key, value in asdict(self).items() if key != "folder"}
-        for case in stored["cases"]:
-            for source in (case["image"], *case["masks"]):
-                source["files"] = [str(path) for path in source["files"]]
-        write_json(self.folder / MANIFEST, {"format": FORMAT_VERSION, **stored})
+        write_record(self.folder / MANIFEST, self)
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
@@ -86,18 +83,7 @@ class Prepared:
                 f"There is no dataset {folder.name} in {folder.parent.parent}. "
                 f"Run `semiseg plan-and-preprocess -d {folder.name}` first."
             )
-        stored = check_version(read_json(folder / MANIFEST), folder / MANIFEST)
-
-        def source(fields: dict[str, Any]) -> Source:
-            return replace(Source(**fields), files=tuple(map(Path, fields["files"])))
-
-        cases = [
-            Case(case["name"], case["patient"], source(case["image"]), tuple(map(source, case["masks"])))
-            for case in stored["cases"]
-        ]
-        facts = {name: Facts.from_json(fields) for name, fields in stored["facts"].items()}
-        origin, description = Origin(**stored["origin"]), Description.from_json(stored["description"])
-        return cls(folder, origin, description, cases, facts, stored["split"], stored["roles"], stored["plans"])
+        return read_record(folder / MANIFEST, cls, folder=str(folder))
 
 
 def save_array(path: Path, array: np.ndarray) -> None:

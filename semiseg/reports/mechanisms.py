@@ -7,8 +7,8 @@ from torch import Tensor
 from semiseg.engine.spots import find_spots
 from semiseg.images.io import read_scan
 from semiseg.images.types import Source
-from semiseg.inference.folder import freedom_of
 from semiseg.inference.model import Model
+from semiseg.inference.model_files import freedom_of
 from semiseg.inference.windows import Windows
 from semiseg.perturbations import sm2c
 from semiseg.perturbations.features import distinctiveness

@@ -24,7 +24,7 @@ from semiseg.engine.survey import Survey
 from semiseg.engine.tally import Tally
 from semiseg.engine.watchdog import Watchdog, snapshot
 from semiseg.errors import Interrupted, SemisegError
-from semiseg.inference.folder import heads_of, labels_of
+from semiseg.inference.model_files import heads_of, labels_of
 from semiseg.inference.windows import Windows
 from semiseg.perturbations.patches import Patches, space
 from semiseg.planners.nnunet_layout import nnunet_layout

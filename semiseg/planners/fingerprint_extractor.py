@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor
 
-from semiseg.datasets.facts import ImageFacts
+from semiseg.datasets.fingerprints import ImageFingerprint
 
 
 class FingerprintExtractor(DatasetFingerprintExtractor):
     """nnU-Net's fingerprint from the images alone, so that unlabelled cases count and hidden labels cannot leak."""
 
-    def __init__(self, images: list[ImageFacts]) -> None:
+    def __init__(self, images: list[ImageFingerprint]) -> None:
         self.images = images
 
     def run(self, overwrite_existing: bool = False) -> dict[str, Any]:

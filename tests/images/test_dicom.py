@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
-from conftest import SHARED, needs_data
+from helpers.runs import SHARED, needs_data
 from pydicom.uid import MRImageStorage, RTStructureSetStorage, generate_uid
 
 import semiseg

@@ -14,7 +14,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from conftest import (
+from helpers.runs import (
     TINY,
     TINY_ARGUMENTS,
     cli,
@@ -254,9 +254,9 @@ def torchrun(*arguments):
 def test_two_processes_train_every_method_in_step(stacks):
     Path("check.py").write_text(f"""
 import sys, torch
-sys.path.insert(0, {str(Path(__file__).parent)!r})
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 from pathlib import Path
-from conftest import make_setup
+from helpers.runs import make_setup
 from semiseg.engine import distributed
 from semiseg.planners.prepared import Prepared
 from semiseg.trainers import MODULES

@@ -5,11 +5,11 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from conftest import cli
+from helpers.files import nifti
+from helpers.runs import cli
 from medpy.metric import binary
 from scipy.ndimage import gaussian_filter
 from scipy.stats import ttest_rel
-from test_datasets import nifti
 
 import semiseg
 from semiseg.datasets.phantom import phantom

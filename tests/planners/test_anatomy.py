@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from conftest import SHARED, TINY, make_setup, needs_data, train
+from helpers.files import nifti
+from helpers.runs import SHARED, TINY, make_setup, needs_data, train
 from scipy.ndimage import label
-from test_datasets import nifti
 
 import semiseg
 from semiseg.engine.survey import find_bodies

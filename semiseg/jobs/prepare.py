@@ -78,7 +78,7 @@ def refreshed(name: str, configuration: str | None, workspace: PathLike | None) 
 
 
 def _check(origin: Origin, earlier: Prepared | None) -> Checked:
-    known = {facts.signature: facts for facts in earlier.facts.values()} if earlier else {}
+    known = {each.signature: each for each in earlier.fingerprints.values()} if earlier else {}
     drafts = {path.name for path in (earlier.folder / DRAFTS).glob("*")} if earlier else set()
     checked = check_origin(origin, known, drafts)
     if checked.problems:
@@ -91,14 +91,14 @@ def _check(origin: Origin, earlier: Prepared | None) -> Checked:
 
 
 def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Prepared:
-    from semiseg.planners.fingerprint import FingerprintExtractor
+    from semiseg.planners.fingerprint_extractor import FingerprintExtractor
     from semiseg.planners.planner import Planner, choose_configuration
 
-    dataset, images = checked.dataset, [facts.image for facts in checked.facts.values()]
+    dataset, images = checked.dataset, [each.image for each in checked.fingerprints.values()]
     # A role follows the scan, so a held-out patient stays held out even under a new name.
     roles, keys = dict(earlier.roles if earlier else {}), {}
     for case in dataset.cases:
-        keys[case] = (f"scan {checked.facts[case.name].image.digest}", f"name {case.name}")
+        keys[case] = (f"scan {checked.fingerprints[case.name].image.digest}", f"name {case.name}")
     split = split_patients(dataset, {c.name: roles[key] for c in keys for key in keys[c][::-1] if key in roles})
     role_of = {patient: role for role, members in split.items() for patient in members}
     roles |= {key: role_of[case.patient] for case in keys if case.patient in role_of for key in keys[case]}
@@ -112,7 +112,7 @@ def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Pre
         prepared,
         description=dataset.description,
         cases=dataset.cases,
-        facts=checked.facts,
+        fingerprints=checked.fingerprints,
         split=split,
         roles=roles,
         plans=plans,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from conftest import TINY, TINY_ARGUMENTS, cli, prepare_phantoms, train, workspace_of
+from helpers.runs import TINY, TINY_ARGUMENTS, cli, prepare_phantoms, train, workspace_of
 from PIL import Image
 
 import semiseg

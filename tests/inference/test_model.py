@@ -11,8 +11,8 @@ import pytest
 import SimpleITK as sitk
 import tifffile
 import torch
-from conftest import cli, data_of, train, workspace_of
-from test_datasets import nifti
+from helpers.files import nifti
+from helpers.runs import cli, data_of, train, workspace_of
 
 import semiseg
 from semiseg.datasets.phantom import phantom

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
+from helpers.files import GRID, write_segments
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
@@ -23,7 +24,6 @@ from semiseg.images.types import Label, Source
 
 RANDOM = np.random.default_rng(0)
 VOXELS = RANDOM.integers(1, 999, (5, 12, 9)).astype(np.int16)
-GRID = Grid.from_xyz(VOXELS.shape, Rotation.from_rotvec([0.1, 0.2, 0.3]).as_matrix() * [1, 1.5, 6], np.array([3, 4, 5]))
 
 
 def source(path):
@@ -218,15 +218,6 @@ def test_turned_photograph_is_not_paired_with_an_upright_mask():
     Image.fromarray(discs().astype(np.uint8)).save("m.png")
     with pytest.raises(SemisegError, match="EXIF"):
         read_mask(source("m.png"), read_scan(source("a.jpg")).grid)
-
-
-def write_segments(path, layers, segments, grid=GRID):
-    image = itk.on_grid(np.array(layers, np.uint8), grid)
-    for index, (name, layer, value) in enumerate(segments):
-        for key, text in {"Name": name, "Layer": layer, "LabelValue": value}.items():
-            image.SetMetaData(f"Segment{index}_{key}", str(text))
-    sitk.WriteImage(image, str(path))
-    return source(path)
 
 
 def test_slicer_layers_overlap_by_size():

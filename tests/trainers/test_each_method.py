@@ -6,7 +6,7 @@ import math
 
 import pytest
 import torch
-from conftest import make_trainer
+from helpers.runs import make_trainer
 from torch import nn
 
 from semiseg.engine.objective import Objective

@@ -14,7 +14,7 @@ from semiseg.images.types import Label, Mask, Scan
 
 
 @dataclass
-class ImageFacts:
+class ImageFingerprint:
     """Axes are in anatomical order, so these are the same however the file stores the scan."""
 
     digest: str
@@ -36,7 +36,7 @@ class ImageFacts:
 
 
 @dataclass
-class MaskFacts:
+class MaskFingerprint:
     digest: str
     outline: str
     labels: list[Label]
@@ -47,40 +47,34 @@ class MaskFacts:
 
 
 @dataclass
-class Facts:
+class Fingerprint:
     signature: str
-    image: ImageFacts
-    mask: MaskFacts | None = None
+    image: ImageFingerprint
+    mask: MaskFingerprint | None = None
     notes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Facts":
-        mask = stored["mask"]
-        mask = mask and MaskFacts(**mask | {"labels": [Label.from_json(label) for label in mask["labels"]]})
-        return cls(stored["signature"], ImageFacts(**stored["image"]), mask, stored["notes"])
 
 
 def signature(case: Case) -> str:
     return digest([source.signature() for source in (case.image, *case.masks)])
 
 
-def examine(case: Case) -> Facts:
+def examine(case: Case) -> Fingerprint:
     before = signature(case)
     scan = read_scan(case.image)
-    facts = Facts(before, _examine_image(scan), notes=[f"{case.image}: {note}." for note in scan.notes])
+    fingerprint = Fingerprint(before, _examine_image(scan), notes=[f"{case.image}: {note}." for note in scan.notes])
     if case.masks:
         mask = case.read_mask(scan.grid)
-        facts.mask = _examine_mask(mask)
-        facts.notes += [f"{case.masks[0]}: {note}." for note in mask.notes]
-    return facts
+        fingerprint.mask = _examine_mask(mask)
+        fingerprint.notes += [f"{case.masks[0]}: {note}." for note in mask.notes]
+    return fingerprint
 
 
-def _examine_image(scan: Scan) -> ImageFacts:
+def _examine_image(scan: Scan) -> ImageFingerprint:
     anatomical, channels = Orientation.anatomical(scan.grid), scan.channels
     voxels = anatomical.apply(scan.voxels[:channels])
     sample = voxels[0, :: max(1, voxels.shape[1] // 32), ::2, ::2]
     lowest, air, highest = np.percentile(sample, (0, 2, 99.9))
-    return ImageFacts(
+    return ImageFingerprint(
         digest=array_digest(plane.astype(np.float32, order="C") + 0 for channel in voxels for plane in channel),
         shape=list(voxels.shape[1:]),
         cropped_shape=[part.stop - part.start for part in bounding_box((voxels != 0).any(0))],
@@ -95,13 +89,13 @@ def _examine_image(scan: Scan) -> ImageFacts:
     )
 
 
-def _examine_mask(mask: Mask) -> MaskFacts:
+def _examine_mask(mask: Mask) -> MaskFingerprint:
     indices = Orientation.anatomical(mask.grid).apply(mask.indices)
     box = bounding_box(indices > 0)
     drawn = indices[box]
     sparse_axis, drawn_slices = _sparse_axis(drawn > 0, indices.shape)
     outline = mask.outline()
-    return MaskFacts(
+    return MaskFingerprint(
         digest=digest(array_digest(drawn), box, [asdict(label) for label in mask.labels]),
         outline=outline,
         labels=mask.labels,

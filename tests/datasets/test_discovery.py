@@ -5,9 +5,9 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from conftest import SHARED, cli, needs_data, prepare_phantoms, train
+from helpers.files import nifti, write_segments
+from helpers.runs import SHARED, cli, needs_data, prepare_phantoms, train
 from PIL import Image
-from test_images import write_segments
 
 import semiseg
 from semiseg.datasets import acdc
@@ -19,11 +19,6 @@ from semiseg.images.types import UNKNOWN
 from semiseg.planners.prepared import open_array
 
 SHAPE = (4, 32, 32)
-
-
-def nifti(path, array, spacing=(1.5, 1.5, 8)):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    nibabel.save(nibabel.Nifti1Image(array.T, np.diag([*spacing, 1])), path)
 
 
 def touch(*paths):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import make_setup, make_trainer, same_weights, train
+from helpers.runs import make_setup, make_trainer, same_weights, train
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
