@@ -20,6 +20,26 @@ def read_header(path: Path) -> pydicom.Dataset:
     return pydicom.dcmread(path, defer_size=4096)
 
 
+def sop_class(header: pydicom.Dataset) -> pydicom.uid.UID:
+    if not (kind := header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")):
+        raise ValueError("it has no DICOM SOP class")
+    return pydicom.uid.UID(kind)
+
+
+def image_type(header: pydicom.Dataset) -> list[str]:
+    return [str(part).upper() for part in np.atleast_1d(header.get("ImageType") or [])]
+
+
+def plane(header: pydicom.Dataset) -> np.ndarray | None:
+    """The direction cosines of an image that has a place in the patient."""
+    is_placed = header.get("ImagePositionPatient") and header.get("ImageOrientationPatient")
+    return np.array(header.ImageOrientationPatient, float) if is_placed else None
+
+
+def are_parallel(cosines: np.ndarray, others: np.ndarray) -> bool:
+    return bool(abs(cosines - others).max() < 2e-3)
+
+
 def referenced_series(header: pydicom.Dataset) -> str | None:
     """The UID of the series that an RTSTRUCT or SEG was drawn on."""
     lists = ("RTReferencedSeriesSequence", "ReferencedSeriesSequence")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from semiseg.errors import SemisegError
+from semiseg.images.units import MM_PER_UNIT, Spacing, Unit
 
 MAX_VOXELS = 2**31
 THICK_SLICE_RATIO = 2.0
@@ -18,35 +19,48 @@ class Grid:
     affine: np.ndarray  # from (z, y, x, 1) to the world
     placed: bool = True  # pictures have no position in the world
     exif_orientation: int = 1
+    unit: Unit = "mm"  # in which sizes are shown; "px" if the file gives none
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:3, :3]) < 3:
             raise ValueError("its header has no valid spacing or orientation")
 
     @classmethod
-    def from_xyz(cls, shape: tuple[int, ...], steps: np.ndarray, origin: np.ndarray) -> "Grid":
+    def from_xyz(cls, shape: tuple[int, ...], steps: np.ndarray, origin: np.ndarray, unit: Unit = "mm") -> "Grid":
         """From a matrix whose columns are one step along x, y and z."""
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = steps[:, ::-1], origin
-        return cls(tuple(shape), affine)
+        return cls(tuple(shape), affine, unit=unit)
 
     @classmethod
-    def unplaced(cls, shape: tuple[int, ...], spacing: tuple[float, ...] = (1, 1, 1), exif: int = 1) -> "Grid":
+    def unplaced(cls, shape: tuple[int, ...], spacing: Spacing | None = None, exif: int = 1) -> "Grid":
         """A picture or a stack of them, lying as 3D Slicer and ITK-SNAP would put it."""
-        return replace(cls.from_xyz(shape, np.diag(spacing[::-1]), np.zeros(3)), placed=False, exif_orientation=exif)
+        grid = cls.from_xyz(shape, np.eye(3), np.zeros(3), "px").calibrated(spacing)
+        return replace(grid, placed=False, exif_orientation=exif)
 
     @property
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
+    @property
+    def shown_spacing(self) -> np.ndarray:
+        """The spacing in the grid's own unit."""
+        return self.spacing / MM_PER_UNIT[self.unit]
+
+    def calibrated(self, spacing: Spacing | None) -> "Grid":
+        """With the user's spacing, if it has none of its own."""
+        if spacing is None or self.unit != "px":
+            return self
+        return replace(self, affine=self.affine * [*(spacing.mm / self.spacing), 1], unit=spacing.unit)
+
     def __str__(self) -> str:
-        size, spacing = ("x".join(f"{value:.5g}" for value in row[::-1]) for row in (self.shape, self.spacing))
+        size, spacing = ("x".join(f"{value:.5g}" for value in row[::-1]) for row in (self.shape, self.shown_spacing))
         if not self.placed:
             return f"{size} pixels" + (f" with EXIF orientation {self.exif_orientation}" * (self.exif_orientation != 1))
         axes = "".join(
             ("LPS" if step[(k := abs(step).argmax())] > 0 else "RAI")[k] for step in self.affine[:3, 2::-1].T
         )
-        return f"{size} voxels of {spacing} mm, axes {axes}, origin {self.affine[:3, 3].round(2).tolist()}"
+        return f"{size} voxels of {spacing} {self.unit}, axes {axes}, origin {self.affine[:3, 3].round(2).tolist()}"
 
 
 @dataclass(frozen=True)
@@ -118,13 +132,12 @@ def regrid(labels: np.ndarray, source: Grid, target: Grid, strict: bool = True) 
         if source.shape != target.shape or source.exif_orientation != target.exif_orientation:
             raise mismatch
         return labels
-    to_source = np.linalg.solve(source.affine, target.affine)
-    reach = np.array([*target.shape, 1])
-    if source.shape == target.shape and (abs(to_source - np.eye(4)) @ reach).max() < 0.25:
+    if _coincide(source, target):
         return labels
 
     from scipy.ndimage import affine_transform
 
+    to_source, reach = np.linalg.solve(source.affine, target.affine), np.array([*target.shape, 1])
     moved = affine_transform(labels, to_source, output_shape=target.shape, order=0, mode="grid-constant")
     if strict:
         inside, covers = _within(source, target), _within(target, source)
@@ -134,6 +147,29 @@ def regrid(labels: np.ndarray, source: Grid, target: Grid, strict: bool = True) 
         if not (is_crop or (inside and covers)):
             raise mismatch
     return moved
+
+
+def interpolate(voxels: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """Move (channel, z, y, x) intensities to another grid through world coordinates. Outside is their lowest value."""
+    if not (source.placed and target.placed) or _coincide(source, target):
+        return np.stack([regrid(channel, source, target) for channel in voxels])
+
+    from scipy.ndimage import affine_transform
+
+    covered = regrid(np.ones(source.shape, np.uint8), source, target, strict=False)
+    if not covered.any():
+        raise SemisegError(f"it has {source}, which lies outside {target}. Register the two, or leave one out.")
+    to_source = np.linalg.solve(source.affine, target.affine)
+    moved = np.empty((len(voxels), *target.shape), np.float32)
+    for channel, output in zip(voxels, moved):
+        affine_transform(channel, to_source, output=output, order=1, mode="nearest")
+        output[covered == 0] = channel.min()
+    return moved
+
+
+def _coincide(one: Grid, other: Grid) -> bool:
+    error = abs(np.linalg.solve(one.affine, other.affine) - np.eye(4)) @ [*other.shape, 1]
+    return one.shape == other.shape and bool(error.max() < 0.25)
 
 
 def _within(inner: Grid, outer: Grid) -> bool:

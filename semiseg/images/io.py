@@ -12,8 +12,8 @@ import numpy as np
 from semiseg.errors import SemisegError
 from semiseg.files import atomic, last_line
 from semiseg.images import label_values
-from semiseg.images.geometry import Grid, regrid
-from semiseg.images.types import Label, Mask, Scan, Source
+from semiseg.images.geometry import Grid, interpolate, regrid
+from semiseg.images.types import Keep, Label, Mask, Scan, Segment, Segmentation, Source
 
 FORMATS = {
     **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
@@ -65,6 +65,21 @@ def reading(file: object) -> Iterator[None]:
 
 
 def read_scan(source: Source) -> Scan:
+    scan = _read_channels(source.channels) if source.channels else _read_files(source)
+    return replace(scan, grid=scan.grid.calibrated(source.spacing))
+
+
+def _read_channels(sources: tuple[Source, ...]) -> Scan:
+    scans = [read_scan(source) for source in sources]
+    channels = []
+    for source, scan in zip(sources, scans):
+        with about(f"{source} does not fit the first channel"):
+            channels.append(interpolate(scan.voxels[: scan.channels], scan.grid, scans[0].grid))
+    notes = [note for scan in scans for note in scan.notes]
+    return replace(scans[0], voxels=np.concatenate(channels), has_frames=False, notes=notes)
+
+
+def _read_files(source: Source) -> Scan:
     if source.dicom:
         from semiseg.images import dicom
 
@@ -97,31 +112,61 @@ def finite(scan: Scan) -> Scan:
     return replace(scan, voxels=np.where(valid, scan.voxels, background), notes=[*scan.notes, note])
 
 
-def read_mask(source: Source, grid: Grid | None = None, strict: bool = True) -> Mask:
-    """Read a mask, on `grid` if one is given."""
-    path = source.files[0]
-    scan = None if source.dicom else read_scan(source)
-    with reading(path):
-        if scan is None:
-            from semiseg.images import dicom_labels
-
-            mask = dicom_labels.read(path, grid)
-        else:
-            mask = _decode(scan, ending(path) or "")
+def read_mask(source: Source, grid: Grid | None = None, strict: bool = True, keep: Keep | None = None) -> Mask:
+    """Read a mask as one label map, on `grid` if one is given. Labels that `keep` rejects are background."""
+    drawn = _read_drawn(source, grid, keep)
+    with about(source):
+        mask = drawn if isinstance(drawn, Mask) else drawn.stacked()
     if grid is None:
         return mask
-    with about(f"{path} does not fit its image"):
-        return replace(mask, indices=regrid(mask.indices, mask.grid, grid, strict), grid=grid)
+    return replace(mask, indices=_placed(mask.indices, mask.grid, grid, strict, source), grid=grid)
 
 
-def _decode(scan: Scan, ending: str) -> Mask:
-    if ending.endswith(".nrrd"):
-        from semiseg.images import slicer
+def read_segments(
+    source: Source, grid: Grid | None = None, strict: bool = True, keep: Keep | None = None
+) -> Segmentation:
+    """Read a mask as separate segments, which may overlap. Only those that `keep` accepts are rasterised."""
+    drawn = _read_drawn(source, grid, keep)
+    if isinstance(drawn, Mask):
+        indices = _placed(drawn.indices, drawn.grid, grid or drawn.grid, strict, source)
+        voxels = np.flatnonzero(indices)
+        found = indices.flat[voxels]
+        segments = [Segment(label, voxels[found == index]) for index, label in enumerate(drawn.labels, 1)]
+        return Segmentation(segments, grid or drawn.grid, drawn.left_out, drawn.notes)
+    if grid is None or grid is drawn.grid:
+        return drawn
+    arrays = (_placed(drawn.inside([part]).view(np.uint8), drawn.grid, grid, strict, source) for part in drawn.segments)
+    segments = [Segment(part.label, np.flatnonzero(array)) for part, array in zip(drawn.segments, arrays)]
+    return replace(drawn, segments=segments, grid=grid)
 
-        if slicer.has_segments(scan):
-            return slicer.read_segments(scan)
-    mask = label_values.decode(scan, lossy=ending in _LOSSY)
+
+def _placed(labels: np.ndarray, own: Grid, grid: Grid, strict: bool, source: Source) -> np.ndarray:
+    with about(f"{source} does not fit its image"):
+        return regrid(labels, own, grid, strict)
+
+
+def _read_drawn(source: Source, grid: Grid | None, keep: Keep | None) -> Mask | Segmentation:
+    path, keep = source.files[0], keep or (lambda label: True)
+    if source.dicom:
+        from semiseg.images import dicom_labels
+
+        with reading(path):
+            return _chosen(dicom_labels.read(path, grid, keep), keep)
+    scan = read_scan(source)
+    with reading(path):
+        if path.suffix.lower() in (".nrrd", ".nhdr"):
+            from semiseg.images import slicer
+
+            if slicer.has_segments(scan):
+                return _chosen(slicer.read_segments(scan), keep)
+        mask = label_values.decode(scan, keep, lossy=ending(path) in _LOSSY)
     return replace(mask, notes=scan.notes + mask.notes)
+
+
+def _chosen(drawn: Segmentation, keep: Keep) -> Segmentation:
+    left_out = [segment.label for segment in drawn.segments if not keep(segment.label)]
+    segments = [segment for segment in drawn.segments if keep(segment.label)]
+    return replace(drawn, segments=segments, left_out=drawn.left_out + left_out)
 
 
 def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan) -> None:

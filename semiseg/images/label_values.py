@@ -5,13 +5,13 @@ import numpy as np
 from semiseg.errors import SemisegError
 from semiseg.images.blending import Palette, real_values
 from semiseg.images.geometry import bounding_box
-from semiseg.images.types import Label, Mask, Scan, Value, refuse_many_classes
+from semiseg.images.types import Keep, Label, Mask, Scan, Value, refuse_many_classes
 
 ROUNDING_TOLERANCE = 0.1
 _RGB = np.array([1 << 16, 1 << 8, 1])
 
 
-def decode(scan: Scan, lossy: bool = False) -> Mask:
+def decode(scan: Scan, keep: Keep, lossy: bool = False) -> Mask:
     is_colour = scan.channels == 3 and not scan.has_frames
     if scan.channels > 1 and not is_colour:
         raise SemisegError(f"it has {scan.channels} channels or frames. Save the mask as one label map.")
@@ -23,14 +23,15 @@ def decode(scan: Scan, lossy: bool = False) -> Mask:
     points = values[:, None] // _RGB % 256 if is_colour else values[:, None].astype(np.int64)
     real = real_values(Palette(pixels, codes, values, points, counts), scan.grid, lossy)
     kept = [tuple(point) for point in points[real].tolist()]
-    foreground = [point for point in kept if any(point)]
+    foreground = [point for point in kept if any(point) and keep(Label(_value(point)))]
+    left_out = [Label(_value(point)) for point in kept if any(point) and point not in foreground]
     refuse_many_classes(len(foreground))
     nearest = abs(points[:, None] - points[real][None]).sum(-1).argmin(1)
-    table = np.array([foreground.index(point) + 1 if any(point) else 0 for point in kept], np.uint8)[nearest]
+    table = np.array([foreground.index(point) + 1 if point in foreground else 0 for point in kept], np.uint8)[nearest]
     indices = np.zeros(scan.grid.shape, np.uint8)
     indices[box] = table[np.searchsorted(values, codes)]
     notes = [] if real.all() else [f"{counts[~real].sum()} blended edge pixels were snapped to the nearest class"]
-    return Mask(indices, [Label(_value(point)) for point in foreground], scan.grid, notes)
+    return Mask(indices, [Label(_value(point)) for point in foreground], scan.grid, notes, left_out=left_out)
 
 
 def encode(indices: np.ndarray, labels: list[Label]) -> np.ndarray:

@@ -3,14 +3,13 @@
 import colorsys
 import itertools
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from semiseg.files import atomic, write_text
 from semiseg.images import itk
-from semiseg.images.types import Label, Mask, Scan, stack_segments
+from semiseg.images.types import Label, Mask, Scan, Segment, Segmentation
 
 _DRAFT_TAG = "semiseg.draft"  # Slicer keeps a segment's tags when it saves
 
@@ -19,7 +18,7 @@ def has_segments(scan: Scan) -> bool:
     return isinstance(scan.header, dict) and "Segment0_Name" in scan.header.get("metadata", {})
 
 
-def read_segments(scan: Scan) -> Mask:
+def read_segments(scan: Scan) -> Segmentation:
     fields = scan.header["metadata"]
     segments, claimed = [], np.zeros(scan.voxels.shape, bool)
     for index in itertools.takewhile(lambda index: f"Segment{index}_Name" in fields, itertools.count()):
@@ -28,11 +27,11 @@ def read_segments(scan: Scan) -> Mask:
         value = int(fields.get(f"Segment{index}_LabelValue", 1))
         inside = scan.voxels[layer] == value
         claimed[layer] |= inside
-        segments.append((Label(value, fields[f"Segment{index}_Name"].strip()), np.flatnonzero(inside)))
+        segments.append(Segment(Label(value, fields[f"Segment{index}_Name"].strip()), np.flatnonzero(inside)))
     for value in np.unique(scan.voxels[~claimed & (scan.voxels != 0)]):  # drawn in a program that keeps no names
-        segments.append((Label(int(value)), np.flatnonzero(((scan.voxels == value) & ~claimed).any(0))))
+        segments.append(Segment(Label(int(value)), np.flatnonzero(((scan.voxels == value) & ~claimed).any(0))))
     draft = re.search(rf"{_DRAFT_TAG}:(\w+)", fields.get("Segment0_Tags", ""))
-    return replace(stack_segments(segments, scan.grid), draft=draft[1] if draft else None)
+    return Segmentation(segments, scan.grid, draft=draft[1] if draft else None)
 
 
 def colour(index: int, label: Label) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ import tifffile
 
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.types import Scan
+from semiseg.images.units import Spacing, shown_unit
 
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "um": 1e-3, "micron": 1e-3, "\\u00B5m": 1e-3, "nm": 1e-6}
 
@@ -30,9 +31,11 @@ def read(path: Path) -> Scan:
     first = [axes.index(axis) for axis in ("CS" + "T" * ("Z" in axes)) if axis in axes]
     array = np.moveaxis(array, first, range(len(first)))
     voxels = array.reshape(int(np.prod(array.shape[: len(first)])), -1, *array.shape[-2:])
-    spacing: tuple[float, ...] = (1.0, 1.0, 1.0)
+    spacing = None
     if mm := _MM_PER_UNIT.get(imagej.get("unit", "")):
-        spacing = (mm * imagej.get("spacing", 1.0), mm / page.resolution[1], mm / page.resolution[0])
+        spacing = Spacing(
+            (mm * imagej.get("spacing", 1.0), mm / page.resolution[1], mm / page.resolution[0]), shown_unit(mm)
+        )
         header |= {"imagej": True, "metadata": {"unit": imagej["unit"], "spacing": imagej.get("spacing", 1.0)}}
     voxels = voxels.astype(np.uint8) if voxels.dtype == bool else voxels
     return Scan(voxels, Grid.unplaced(voxels.shape[1:], spacing), header, has_frames="T" in axes and "Z" in axes)

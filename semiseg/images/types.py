@@ -1,6 +1,6 @@
 """What the readers return."""
 
-import glob
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,9 @@ import numpy as np
 
 from semiseg.errors import SemisegError
 from semiseg.files import array_digest, digest
+from semiseg.images.companions import companions
 from semiseg.images.geometry import Grid, Orientation, bounding_box
+from semiseg.images.units import Spacing
 
 Value = int | tuple[int, ...]  # what a mask file stores for a class: a number or an RGB colour
 UNKNOWN = 255  # the class index of voxels that nobody labelled
@@ -25,13 +27,24 @@ class Source:
     dicom: bool = False
     patient: str | None = None  # from a DICOM header
     series: str | None = None  # a series' UID; for RTSTRUCT and SEG, that of the series they refer to
+    modality: str | None = None  # DICOM's: CT, MR, PT, RTSTRUCT, SEG, ...
+    frame_of_reference: str | None = None  # DICOM's UID; scans and structures that share it lie in one space
+    description: str | None = None  # DICOM's series description
+    spacing: Spacing | None = None  # the user's, which applies if the files have none
+    channels: tuple["Source", ...] = ()  # scans that are resampled to the first one's grid
+
+    @classmethod
+    def of_channels(cls, name: str, channels: Sequence["Source"]) -> "Source":
+        """One scan from several in one frame of reference. It has the first one's grid and DICOM attributes."""
+        files = tuple(path for channel in channels for path in channel.files)
+        return replace(channels[0], name=name, files=files, channels=tuple(channels) if len(channels) > 1 else ())
 
     def signature(self) -> str:
-        """Changes whenever a file does. Cheap, because it reads none of them."""
-        detached = [path for path in self.files if path.suffix.lower() in (".mhd", ".nhdr")]
-        companions = [other for path in detached for other in path.parent.glob(f"{glob.escape(path.stem)}.*")]
-        stats = {str(path.resolve()): path.stat() for path in (*self.files, *companions) if path.exists()}
-        return digest({path: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()})
+        """Changes whenever a file does. Cheap, because it reads no voxels."""
+        paths = [*self.files, *(other for path in self.files for other in companions(path))]
+        stats = {str(path.resolve()): path.stat() for path in paths if path.exists()}
+        stamps = {path: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()}
+        return digest(stamps, self.spacing) if self.spacing else digest(stamps)
 
     def __str__(self) -> str:
         is_series = self.dicom and len(self.files) > 1
@@ -90,6 +103,7 @@ class Mask:
     grid: Grid
     notes: list[str] = field(default_factory=list)
     draft: str | None = None  # in a draft by `suggest`, its `outline` when it was written
+    left_out: list[Label] = field(default_factory=list)  # labels that were not asked for, and are background
 
     def outline(self) -> str:
         """A digest of the drawn shapes, whatever their names, values, file format and axis order."""
@@ -99,18 +113,45 @@ class Mask:
         return digest(sorted(array_digest(part) for part in parts if part.any()))
 
 
-def stack_segments(segments: list[tuple[Label, np.ndarray]], grid: Grid) -> Mask:
-    """Join segments, each given as flat voxel indices. Where they overlap the smaller wins, so a lesion survives."""
-    labels = list({label.title: label for label, _ in reversed(segments)}.values())[::-1]
-    refuse_many_classes(len(labels))
-    titles = [label.title for label in labels]
-    indices = np.zeros(grid.shape, np.uint8)
-    overlap = 0
-    for label, voxels in sorted(segments, key=lambda segment: (-len(segment[1]), segment[0].title)):
-        overlap += int(np.count_nonzero(indices.flat[voxels]))
-        indices.flat[voxels] = titles.index(label.title) + 1
-    notes = [f"segments overlap in {overlap} voxels, which go to the smaller segment"] if overlap else []
-    return Mask(indices, labels, grid, notes)
+Keep = Callable[[Label], bool]
+
+
+@dataclass
+class Segment:
+    label: Label
+    voxels: np.ndarray  # flat indices into the grid
+
+
+@dataclass
+class Segmentation:
+    """A mask file's segments as they were drawn: they may overlap, and several may have one name."""
+
+    segments: list[Segment]
+    grid: Grid
+    left_out: list[Label] = field(default_factory=list)  # the segments that were not asked for
+    notes: list[str] = field(default_factory=list)
+    draft: str | None = None
+
+    def inside(self, segments: Sequence[Segment]) -> np.ndarray:
+        """The union of some segments, as a boolean array."""
+        inside = np.zeros(self.grid.shape, bool)
+        for segment in segments:
+            inside.flat[segment.voxels] = True
+        return inside
+
+    def stacked(self) -> Mask:
+        """One label map. Where segments overlap the smaller wins, so a lesion survives."""
+        first: dict[str, Label] = {}
+        for segment in self.segments:
+            first.setdefault(segment.label.title, segment.label)
+        refuse_many_classes(len(first))
+        titles, indices, overlap = list(first), np.zeros(self.grid.shape, np.uint8), 0
+        for segment in sorted(self.segments, key=lambda segment: (-len(segment.voxels), segment.label.title)):
+            index, before = titles.index(segment.label.title) + 1, indices.flat[segment.voxels]
+            overlap += int(np.count_nonzero((before != 0) & (before != index)))
+            indices.flat[segment.voxels] = index
+        notes = [f"segments overlap in {overlap} voxels, which go to the smaller segment"] if overlap else []
+        return Mask(indices, list(first.values()), self.grid, self.notes + notes, self.draft, self.left_out)
 
 
 def refuse_many_classes(foreground: int) -> None:
