@@ -1,6 +1,5 @@
 """Threads for work per case: decompression and array code release the GIL, and nothing is imported twice."""
 
-import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,11 +9,12 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from semiseg.errors import SemisegError
+from semiseg.limits import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-WORKERS = min(8, os.cpu_count() or 1)
+WORKERS = min(8, usable_cores())
 
 
 def workers(count: int) -> ThreadPoolExecutor:
