@@ -4,11 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
-__all__ = ["Model", "SemisegError", "check", "evaluate", "predict", "prepare", "report", "run", "suggest", "train"]
+__all__ = [
+    "Model",
+    "SemisegError",
+    "benchmark",
+    "check",
+    "evaluate",
+    "predict",
+    "prepare",
+    "report",
+    "run",
+    "suggest",
+    "train",
+]
 
 if TYPE_CHECKING:
     from semiseg.errors import SemisegError
     from semiseg.inference.model import Model
+    from semiseg.jobs.benchmark import benchmark
     from semiseg.jobs.check import check
     from semiseg.jobs.evaluate import evaluate
     from semiseg.jobs.predict import predict

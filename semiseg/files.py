@@ -14,9 +14,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from semiseg.errors import SemisegError
 
-FORMAT_VERSION = 1
 PARTIAL = ".partial-"
 REPLACED = "replaced"
 
@@ -63,7 +64,13 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=1, default=lambda array: array.tolist()) + "\n")
+    """NaN, which JSON lacks, becomes null."""
+    write_bytes(path, msgspec.json.format(msgspec.json.encode(content, enc_hook=plain_value), indent=1) + b"\n")
+
+
+def plain_value(value: Any) -> Any:
+    """A path or a NumPy value as JSON can hold it."""
+    return str(value) if isinstance(value, Path) else value.tolist()
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -74,14 +81,6 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise SemisegError(f"{path} should hold one JSON object, in braces. Correct it or restore it.")
     return content
-
-
-def check_version(stored: dict[str, Any], path: Path) -> dict[str, Any]:
-    if stored.get("format") != FORMAT_VERSION:
-        raise SemisegError(
-            f"{path} has format {stored.get('format')}, and this semiseg reads {FORMAT_VERSION}. Upgrade semiseg."
-        )
-    return stored
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from semiseg.errors import SemisegError
-from semiseg.files import check_version, plain_name, read_json
+from semiseg.files import plain_name
+from semiseg.records.storage import read_record
+from semiseg.records.training import RunRecord
 
 PathLike = str | os.PathLike[str]
 RUN_FILE = "run.json"
@@ -28,10 +29,10 @@ class Workspace:
     def run_folder(self, name: str) -> Path:
         return self.root / "runs" / plain_name(name, "run")
 
-    def finished_runs(self) -> dict[Path, dict[str, Any]]:
+    def finished_runs(self) -> dict[Path, RunRecord]:
         """Each run's record, oldest first."""
         runs = {path.parent: read_run(path.parent) for path in self.root.glob(f"runs/*/{RUN_FILE}")}
-        return dict(sorted(runs.items(), key=lambda item: item[1]["finished"]))
+        return dict(sorted(runs.items(), key=lambda item: item[1].finished))
 
     def unfinished_runs(self) -> list[str]:
         return sorted(path.name.removesuffix(UNFINISHED) for path in self.root.glob(f"runs/*{UNFINISHED}"))
@@ -51,20 +52,15 @@ class Workspace:
         runs = self.finished_runs()
         if not runs:
             raise SemisegError(f"There is no trained model in {self.root} yet. Run `semiseg train`, or pass -m.")
-        newest = {run["dataset"]: folder for folder, run in runs.items()}
+        newest = {run.dataset: folder for folder, run in runs.items()}
         if len(newest) > 1:
             choices = ", ".join(f"{folder.name} ({dataset})" for dataset, folder in newest.items())
             raise SemisegError(f"{self.root} has runs of several datasets. Choose one with -m: {choices}.")
         return list(runs)[-1]
 
 
-def read_run(folder: Path) -> dict[str, Any]:
-    return check_version(read_json(folder / RUN_FILE), folder / RUN_FILE)
-
-
-def main_role(record: dict[str, Any]) -> str:
-    """The patients that a run is judged on: the test patients, or else the validation patients."""
-    return "test" if record["scores"].get("test") else "val"
+def read_run(folder: Path) -> RunRecord:
+    return read_record(folder / RUN_FILE, RunRecord)
 
 
 @contextmanager

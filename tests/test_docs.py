@@ -12,14 +12,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
-import torch
 from helpers.runs import TINY_ARGUMENTS, cli, workspace_of
 from typer.testing import CliRunner
 
 from semiseg.cli import app
 from semiseg.datasets.phantom import write_phantoms
-from semiseg.jobs.settings import choose_settings
-from semiseg.trainers import find_trainer
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -39,21 +36,16 @@ def test_python_examples():
     )
 
 
-def test_the_commands_for_the_papers_tables_are_valid(monkeypatch):
-    def validate(dataset, configuration, trainers, labeled, seeds, recipe, settings, variants, *_):
-        for trainer in trainers:
-            for variant in variants:
-                choose_settings(find_trainer(trainer), recipe, settings | variant, torch.device("cpu"), 2)
-        return Path(), "", []
-
-    monkeypatch.setattr("semiseg.jobs.benchmark.benchmark", validate)
+def test_the_commands_for_the_papers_tables_are_valid(monkeypatch, stacks):
+    monkeypatch.setattr("semiseg.jobs.benchmark._train_all", lambda *_: {})
     commands = [
         line for block in blocks("methods.md", "sh") for line in block.splitlines() if line.startswith("semiseg")
     ]
     assert len(commands) > 10
     for line in commands:
-        result = CliRunner().invoke(app, [*shlex.split(line)[1:], "--recipe", "paper"], catch_exceptions=False)
-        assert result.exit_code == 0, line
+        arguments = shlex.split(re.sub(r"ACDC|SCGM|Prostate", "P", line).replace(",14", ""))[1:]
+        arguments += ["--recipe=paper", f"--workspace={workspace_of(stacks)}"]
+        assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0, line
 
 
 @pytest.mark.skipif(os.name == "nt", reason="a bash script")
@@ -90,7 +82,7 @@ def test_demo_runs_from_a_wheel():
 
 def test_packages_import_only_from_those_above():
     order = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/internals.md").read_text("utf-8"), re.MULTILINE)
-    assert len(order) == 12
+    assert len(order) == 14
     for index, package in enumerate(order):
         source = "".join(path.read_text("utf-8") for path in (ROOT / "semiseg" / package).glob("*.py"))
         assert not set(re.findall(r"from semiseg\.(\w+)", source)) & set(order[index + 1 :]), package

@@ -22,7 +22,8 @@ INTERRUPTED = 75  # EX_TEMPFAIL: a scheduler script can requeue on it
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _name in COMMANDS:
-    app.command(_name)(importlib.import_module(f"semiseg.cli.{_name.replace('-', '_')}").command)
+    _module = f"list_{_name}" if _name in ("runs", "trainers") else _name.replace("-", "_")
+    app.command(_name)(importlib.import_module(f"semiseg.cli.{_module}").command)
 
 
 def _show_version(wanted: bool) -> None:

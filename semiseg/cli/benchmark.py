@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+import semiseg
 from semiseg.cli import options
 from semiseg.cli.options import fail_on, pairs, say
 from semiseg.errors import SemisegError
@@ -24,6 +25,10 @@ def command(
     variants: Annotated[
         list[str] | None, Option("--variant", metavar="KEY=A,KEY=B", help="One row of an ablation. Repeatable.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="ROW", help="What the other rows are tested against. Default: Supervised, or the first."),
+    ] = None,
     output: Annotated[Path | None, Option("-o", "--output", help="Folder for the tables and the plot.")] = None,
     part: options.Part = None,
     device: options.Device = None,
@@ -32,17 +37,28 @@ def command(
     """Compare trainers, label counts and settings over seeds."""
     if labeled and not all(count.strip().isdecimal() for count in labeled.split(",")):
         raise SemisegError(f"--labeled {labeled} should be whole numbers, such as 3,7.")
-    counts = [int(count) for count in labeled.split(",")] if labeled else [None]
+    counts = [int(count) for count in labeled.split(",")] if labeled else []
     names = list(MODULES) if trainers == "all" else [name.strip() for name in trainers.split(",")]
-    given = pairs(settings) | ({} if steps is None else {"steps": str(steps)})
+    given = pairs(settings)
     grid = {key: given.pop(key).split(",") for key in list(given) if "," in given[key]}
     rows = [pairs(variant.split(",")) for variant in variants or []] or [{}]
     rows = [row | dict(zip(grid, values)) for row in rows for values in itertools.product(*grid.values())]
 
-    from semiseg.jobs.benchmark import benchmark
-
-    folder, table, failures = benchmark(
-        dataset, configuration, names, counts, seeds, recipe, given, rows, output, part, device, workspace
+    result = semiseg.benchmark(
+        dataset,
+        configuration,
+        trainers=names,
+        labeled=counts,
+        seeds=seeds,
+        recipe=recipe,
+        steps=steps,
+        settings=given,
+        variants=rows,
+        baseline=baseline,
+        output=output,
+        part=part,
+        device=device,
+        workspace=workspace,
     )
-    say(f"{table}\nTables and plot: {folder}")
-    fail_on(failures)
+    say(f"{result.table}\nTables and plot: {result.folder}")
+    fail_on(result.problems)

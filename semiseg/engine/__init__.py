@@ -1,1 +1,1 @@
-"""What makes any training step fast and resumable."""
+"""The training loop and what it runs on: schedule, optimiser, graph replay, monitoring and checkpoints."""

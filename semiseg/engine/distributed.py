@@ -1,13 +1,17 @@
 """Several processes under torchrun. Every function also works in a lone process."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
+
+from semiseg.errors import SemisegError
+
+Result = TypeVar("Result")
 
 
 def world_size() -> int:
@@ -57,3 +61,15 @@ def from_first(value: Any) -> Any:
     if world_size() > 1:
         dist.broadcast_object_list(box, device=torch.device("cpu"))
     return box[0]
+
+
+def in_first_process(work: Callable[[], Result]) -> Result:
+    """Every process gets the first one's result or error, so none is left waiting."""
+    result: Any = None
+    try:
+        result = None if rank() else work()
+    except SemisegError as error:
+        result = error
+    if isinstance(result := from_first(result), SemisegError):
+        raise result
+    return result

@@ -1,41 +1,55 @@
-"""Did the unlabelled scans help? A paired comparison over patients."""
+"""A paired comparison of two methods' Dice, over patients."""
 
-import math
+import warnings
 from collections import defaultdict
-from typing import Any
 
-from scipy.special import stdtrit
+import numpy as np
+from scipy.stats import ttest_rel
 
-from semiseg.evaluation.scores import Row, is_defined, mean
+from semiseg.evaluation.scores import is_defined
+from semiseg.records.comparison import MEAN, Difference, Row
 
-MEAN = "mean"
+Pair = tuple[float, float]
 
 
-def compare(semi: list[Row], baseline: list[Row]) -> dict[str, dict[str, Any]]:
-    """Per class and for their mean: both Dice scores, the difference, and its 95% t interval over patients."""
-    others = {(row["case"], row["name"]): row["dice"] for row in baseline}
-    pairs: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
-    for row in semi:
-        both = row["dice"], others[row["case"], row["name"]]
-        if any(map(is_defined, both)):
+def compare(method: list[Row], baseline: list[Row]) -> dict[str, Difference]:
+    """Per class and for their mean. The rows of several seeds are averaged for each case."""
+    own, others = _by_case(method), _by_case(baseline)
+    pairs: dict[str, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
+    overall: dict[str, list[Pair]] = defaultdict(list)
+    for name, patient, case in own:
+        both = own[name, patient, case], others[name, patient, case]
+        if any(is_defined(dice) for seeds in both for dice in seeds):
             # Undefined means that a class is rightly absent, which is as good as it gets.
-            first, second = (dice if is_defined(dice) else 1.0 for dice in both)
-            pairs[row["name"]][row["patient"]].append((first, second))
-    everything: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for by_patient in pairs.values():
-        for patient, scored in by_patient.items():
-            everything[patient] += scored
-    return {name: _paired(list(by_patient.values())) for name, by_patient in (*pairs.items(), (MEAN, everything))}
+            first, second = (float(np.mean([dice if is_defined(dice) else 1 for dice in seeds])) for seeds in both)
+            pairs[name][patient].append((first, second))
+            overall[patient].append((first, second))
+    return {name: _paired(list(by_patient.values())) for name, by_patient in (*pairs.items(), (MEAN, overall))}
 
 
-def _paired(patients: list[list[tuple[float, float]]]) -> dict[str, Any]:
-    semi, baseline = ([mean(pair[side] for pair in pairs) for pairs in patients] for side in (0, 1))
-    differences, count = [first - second for first, second in zip(semi, baseline)], len(patients)
-    difference, margin = mean(differences), math.inf
-    if count > 1:
-        variance = sum((each - difference) ** 2 for each in differences) / (count - 1)
-        margin = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
-    low, high = max(difference - margin, -1.0), min(difference + margin, 1.0)
-    verdict = "gain" if low > 0 else "loss" if high < 0 else "no measurable gain"
-    scores = {"semi": mean(semi), "baseline": mean(baseline), "difference": difference}
-    return scores | {"low": low, "high": high, "patients": count, "verdict": verdict}
+def holm(p_values: list[float]) -> list[float]:
+    """Holm's correction for making all of these tests."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted[np.argsort(order)].tolist()
+
+
+def _by_case(rows: list[Row]) -> dict[tuple[str, str, str], list[float]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row["name"], row["patient"], row["case"]].append(row["dice"])
+    return grouped
+
+
+def _paired(patients: list[list[Pair]]) -> Difference:
+    if not patients:
+        return Difference(None, None, -1.0, 1.0, 0)
+    method, baseline = np.transpose([np.mean(pairs, 0) for pairs in patients])
+    with warnings.catch_warnings(action="ignore"):  # one patient, or no spread, gives NaN
+        test = ttest_rel(method, baseline)
+        low, high = test.confidence_interval()
+    if len(patients) > 1 and np.isnan(low):
+        low = high = np.mean(method - baseline)
+    interval = float(np.fmax(low, -1)), float(np.fmin(high, 1))
+    p_value = float(test.pvalue) if is_defined(test.pvalue) else None
+    return Difference(float(method.mean()), float(baseline.mean()), *interval, len(patients), p_value)

@@ -4,14 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from semiseg.evaluation.metrics import PAPER_METRICS, TRUE_METRICS, measure
 from semiseg.images.types import UNKNOWN, Label
-
-Row = dict[str, Any]
+from semiseg.records.comparison import Row
 
 
 @dataclass
@@ -19,6 +17,11 @@ class Scores:
     rows: list[Row]
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def stored(cls, rows: list[Row]) -> "Scores":
+        """From JSON, where an undefined value is null."""
+        return cls([{key: math.nan if value is None else value for key, value in row.items()} for row in rows])
 
     def by_class(self) -> dict[str, dict[str, float]]:
         """Means over cases, with the number of cases where only one of the two masks has the class."""
@@ -46,8 +49,8 @@ def is_defined(value: float | None) -> bool:
     return value is not None and not math.isnan(value)
 
 
-def mean(values: Iterable[float]) -> float:
-    defined = [value for value in values if is_defined(value)]
+def mean(values: Iterable[float | None]) -> float:
+    defined = [value for value in values if value is not None and is_defined(value)]
     return sum(defined) / len(defined) if defined else math.nan
 
 

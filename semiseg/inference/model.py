@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -20,16 +19,17 @@ from semiseg.images.io import about, finite
 from semiseg.images.resampling import resample_slabs
 from semiseg.images.types import Scan
 from semiseg.inference.cleanup import remove_specks
-from semiseg.inference.model_files import WEIGHTS, heads_of, labels_of, load_model
+from semiseg.inference.model_files import PLANS, WEIGHTS, load_model
 from semiseg.inference.quality import Quality, judge
-from semiseg.inference.windows import Windows
+from semiseg.inference.sliding_window import SlidingWindow
 from semiseg.networks.build import build_network
 from semiseg.planners.preprocessor import Placement, Preprocessor
+from semiseg.records.plans import ModelInfo, Plans
 from semiseg.workspace import PathLike, Workspace
 
 
-@dataclass
-class Ready:
+@dataclass(frozen=True)
+class Preprocessed:
     """One frame, preprocessed for each member of an ensemble."""
 
     inputs: list[tuple[Placement, np.ndarray]]
@@ -37,65 +37,78 @@ class Ready:
     voxel_volume: float
 
 
-@dataclass
+@dataclass(frozen=True)
 class Prediction:
     indices: np.ndarray  # (z, y, x) on the scan's grid: 0 is background, and i is model.labels[i - 1]
-    quality: Quality
-    voxel_volume: float
+    quality: Quality  # of the mask before any clean-up, so that none can hide a doubt
+    voxel_volume: float  # in mm³
     probabilities: np.ndarray | None = None  # (head, z, y, x)
+    removed_voxels: int = 0  # by the clean-up
+
+    def finished(self, info: ModelInfo, cleanup: bool = True) -> "Prediction":
+        """With what scoring decided for the model: its clean-up, and the flag for a score below its usual."""
+        indices = remove_specks(self.indices, info.speck_limits if cleanup else (), self.voxel_volume)
+        removed = int(np.count_nonzero(self.indices) - np.count_nonzero(indices))
+        return replace(self, indices=indices, quality=self.quality.beside(info.usual_score), removed_voxels=removed)
 
 
 class _Member:
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        self.plans, weights = load_model(folder)
-        ((configuration, plan),) = self.plans["configurations"].items()
-        heads = heads_of(self.plans)
-        with about(folder):
-            network = build_network(
-                plan["architecture"], len(self.plans["channel_names"]), heads.count, initialise=False
-            )
+    def __init__(self, plans: Plans, weights: dict[str, Tensor], device: torch.device) -> None:
+        network = build_network(plans, initialise=False)
         network.load_state_dict(weights)
-        self.windows = Windows(network, plan, heads, device)
-        self.preprocessor = Preprocessor(self.plans, configuration)
-        self.contract = labels_of(self.plans), heads, len(self.plans["channel_names"]), self.plans["transpose_forward"]
+        self.plans, self.window = plans, SlidingWindow(network, plans, device)
+        self.preprocessor = Preprocessor(plans.stock, plans.configuration)
+        self.contract = (
+            plans.info.labels,
+            self.window.label_space,
+            len(plans.channels),
+            plans.stock["transpose_forward"],
+        )
 
     def pieces(self, placement: Placement, image: np.ndarray, mirror: bool) -> Iterator[Tensor]:
-        slabs = self.windows.slabs(torch.from_numpy(image), self.plans["semiseg"]["mirror_axes"] if mirror else ())
+        slabs = self.window.slabs(torch.from_numpy(image), self.plans.info.mirror_axes if mirror else ())
         return resample_slabs(slabs, image.shape[1], placement.cropped, placement.thick)
 
 
 class Model:
-    """One or more runs, by name or folder, whose probabilities are averaged. With none, the newest run."""
+    """A model that is loaded once, for many predictions.
+
+    Args:
+        runs: Runs or their names or folders, whose probabilities are averaged. With none, the newest run.
+        device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
+        workspace: Where names are looked up.
+    """
 
     def __init__(self, *runs: PathLike, device: str | None = None, workspace: PathLike | None = None) -> None:
-        store = Workspace(workspace)
-        self._load([store.find_run(run) for run in runs] or [store.newest_run()], choose_device(device))
+        store, members = Workspace(workspace), []
+        self.folders, chosen = [store.find_run(run) for run in runs] or [store.newest_run()], choose_device(device)
+        for folder in self.folders:
+            stored = load_model(folder)
+            try:
+                with about(folder):
+                    members.append(_Member(*stored, chosen))
+            except (LookupError, TypeError, ValueError) as error:
+                raise SemisegError(f"{folder / PLANS} has been changed or damaged. Copy it again.") from error
+            if members[-1].contract != members[0].contract:
+                raise SemisegError(
+                    f"{folder} and {self.folders[0]} differ in classes or channels. Use them one at a time."
+                )
+        self._adopt(members)
 
     @classmethod
-    def from_folder(cls, folder: Path, device: torch.device) -> "Model":
-        """A model whose run has not been recorded yet."""
+    def unsaved(cls, plans: Plans, weights: dict[str, Tensor], device: torch.device) -> "Model":
+        """A model that has no folder yet."""
         model = cls.__new__(cls)
-        model._load([folder], device)
+        model._adopt([_Member(plans, weights, device)])
         return model
 
-    def _load(self, folders: list[Path], device: torch.device) -> None:
-        self.folders = folders
-        self._members = []
-        for folder in folders:
-            try:
-                self._members.append(_Member(folder, device))
-            except (LookupError, TypeError, ValueError) as error:
-                raise SemisegError(f"{folder / 'plans.json'} has been changed or damaged. Copy it again.") from error
-        self.labels, self.heads, self.channels, _ = self._members[0].contract
-        for folder, member in zip(folders, self._members):
-            if member.contract != self._members[0].contract:
-                raise SemisegError(f"{folder} and {folders[0]} differ in classes or channels. Use them one at a time.")
-        self.plans = self._members[0].plans
-        self.training: dict[str, Any] = self.plans["semiseg"]
-        self.windows = self._members[0].windows
+    def _adopt(self, members: list[_Member]) -> None:
+        self._members, self.plans, self.window = members, members[0].plans, members[0].window
+        self.info = self.plans.info
+        self.labels, self.label_space, self.channels, _ = members[0].contract
 
     def digest(self) -> str:
-        return digest([file_digest(folder / name) for folder in self.folders for name in (WEIGHTS, "plans.json")])
+        return digest([file_digest(folder / name) for folder in self.folders for name in (WEIGHTS, PLANS)])
 
     @overload
     def predict(self, image: np.ndarray, spacing: Sequence[float], *, tta: bool = True) -> np.ndarray: ...
@@ -104,50 +117,52 @@ class Model:
     def predict(self, image: Any, spacing: Sequence[float] | None = None, *, tta: bool = True) -> Any:
         """A mask in the user's label values, of the same kind and on the same grid as the image.
 
-        An array is ([channel,] [z,] y, x), with one `spacing` in mm per spatial axis. It is taken to be stored
-        as SimpleITK's default, with axes running towards superior, posterior and left.
+        Args:
+            image: A SimpleITK image, or an array of ([channel,] [z,] y, x). An array is taken to be stored as
+                SimpleITK's default, with axes running towards superior, posterior and left.
+            spacing: For an array, one value in mm per spatial axis.
+            tta: Whether to average mirrored views.
         """
         scan = itk.from_image(image) if isinstance(image, sitk.Image) else _array_scan(image, spacing)
-        predictions = [self.segment(ready, tta) for ready in self.preprocess(finite(scan))]
+        predictions = [self.segment(frame, tta).finished(self.info) for frame in self.preprocess(finite(scan))]
         voxels = np.concatenate([label_values.encode(each.indices, self.labels) for each in predictions])
         if isinstance(image, sitk.Image):
             return itk.to_image(voxels, scan)
         voxels = voxels[:, 0] if len(spacing or ()) == 2 else voxels
         return voxels if len(voxels) > 1 else voxels[0]
 
-    def preprocess(self, scan: Scan) -> list[Ready]:
+    def preprocess(self, scan: Scan) -> list[Preprocessed]:
         """One entry per frame: a one-channel model takes a cine frame by frame."""
         is_cine = scan.has_frames and self.channels == 1
         frames = [replace(scan, voxels=frame[None]) for frame in scan.voxels] if is_cine else [scan]
         return [self._preprocess_frame(frame.with_channels(self.channels)) for frame in frames]
 
-    def _preprocess_frame(self, scan: Scan) -> Ready:
+    def _preprocess_frame(self, scan: Scan) -> Preprocessed:
         inputs = []
         for preprocessor in (member.preprocessor for member in self._members):
             placement = preprocessor.place(scan)
             inputs.append((placement, preprocessor.window(preprocessor.image(scan, placement))))
-        return Ready(inputs, appearance(scan), float(np.prod(inputs[0][0].spacing)))
+        return Preprocessed(inputs, appearance(scan), float(np.prod(inputs[0][0].spacing)))
 
-    def segment(self, ready: Ready, tta: bool = True, cleanup: bool = True, probabilities: bool = False) -> Prediction:
-        placement = ready.inputs[0][0]
+    def segment(self, frame: Preprocessed, tta: bool = True, probabilities: bool = False) -> Prediction:
+        """The network's own result; see `Prediction.finished`."""
+        placement = frame.inputs[0][0]
         indices, doubt = np.zeros(placement.shape, np.uint8), np.zeros(placement.shape, np.uint8)
-        kept = np.zeros((self.heads.count, *placement.shape), np.float16) if probabilities else None
-        if kept is not None and not self.heads.regions:
+        kept = np.zeros((self.label_space.count, *placement.shape), np.float16) if probabilities else None
+        if kept is not None and not self.label_space.regions:
             kept[0] = 1
         start = 0
-        streams = [member.pieces(*inputs, tta) for member, inputs in zip(self._members, ready.inputs)]
+        streams = [member.pieces(*inputs, tta) for member, inputs in zip(self._members, frame.inputs)]
         for pieces in zip(*streams):
             piece = torch.stack(pieces).mean(0) if len(pieces) > 1 else pieces[0]
             rows = slice(start, start := start + piece.shape[1])
-            indices[placement.box][rows] = self.heads.indices(piece).cpu().numpy()
-            doubt[placement.box][rows] = (255 * self.heads.doubt(piece)).byte().cpu().numpy()
+            indices[placement.box][rows] = self.label_space.indices(piece).cpu().numpy()
+            doubt[placement.box][rows] = (255 * self.label_space.doubt(piece)).byte().cpu().numpy()
             if kept is not None:
                 kept[:, *placement.box][:, rows] = piece.half().cpu().numpy()
-        if cleanup:
-            indices = remove_specks(indices, self.training["speck_limits"], ready.voxel_volume)
-        quality = judge(indices, doubt, ready.voxel_volume, ready.appearance, self.labels, self.training)
+        quality = judge(indices, doubt, frame.voxel_volume, frame.appearance, self.info)
         undo = placement.orientation.undo
-        return Prediction(undo(indices), quality, ready.voxel_volume, None if kept is None else undo(kept))
+        return Prediction(undo(indices), quality, frame.voxel_volume, None if kept is None else undo(kept))
 
 
 def _array_scan(array: np.ndarray, spacing: Sequence[float] | None) -> Scan:

@@ -1,31 +1,33 @@
 """Filling a folder with masks. Reading and writing overlap with the network, and edits are recognised."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from tqdm import tqdm
 
 from semiseg.errors import SemisegError
-from semiseg.files import atomic, digest, natural_order, write_csv
+from semiseg.files import atomic, digest, file_digest, natural_order, write_csv
 from semiseg.images.io import about, mask_ending, read_scan, write_mask
-from semiseg.images.receipts import FOLDER, Receipt, all_receipts
 from semiseg.images.types import Scan, Source
 from semiseg.parallel import in_threads, or_error
+from semiseg.progress import tracked
+from semiseg.records.comparison import Row
+from semiseg.records.receipts import FOLDER, Receipt, all_receipts, read_receipt, receipt_path
+from semiseg.records.storage import write_record
 from semiseg.workspace import locked
 
 if TYPE_CHECKING:
-    from semiseg.inference.model import Model, Prediction, Ready
+    from semiseg.inference.model import Model, Prediction, Preprocessed
 
 log = logging.getLogger(__name__)
 QUALITY_FILE = "quality.csv"
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Choices:
+class OutputOptions:
     tta: bool = True
     postprocessing: bool = True
     probabilities: bool = False
@@ -48,29 +50,35 @@ class _Job:
     source: Source
     path: Path
     receipt: Receipt
-    digest: str  # of the model, the scan and the choices
+    digest: str  # of the model, the scan and the options
 
 
 class MaskFolder:
-    def __init__(self, folder: Path, model: "Model", choices: Choices) -> None:
-        self.folder, self.model, self.choices = folder, model, choices
+    def __init__(self, folder: Path, model: "Model", options: OutputOptions) -> None:
+        self.folder, self.model, self.options = folder, model, options
 
-    def fill(self, sources: list[Source], replacing: Literal["none", "unedited", "any"]) -> Predicted:
-        result = Predicted()
+    def fill(
+        self,
+        sources: list[Source],
+        replacing: Literal["none", "unedited", "any"],
+        known: Mapping[Source, "Prediction"] | None = None,
+    ) -> Predicted:
+        """`known` are predictions that this model has made already, with these options."""
+        result, model, options = Predicted(), self.model, self.options
         jobs = self._what_is_left(sources, replacing, result)
 
-        def segment(job: _Job, loaded: "tuple[Scan, list[Ready]] | SemisegError") -> Any:
+        def segment(job: _Job, loaded: "tuple[Scan, list[Preprocessed]] | SemisegError") -> Any:
             if isinstance(loaded, SemisegError):
                 return loaded
-            options = self.choices.tta, self.choices.postprocessing, self.choices.probabilities
-            return job, loaded[0], [self.model.segment(frame, *options) for frame in loaded[1]]
+            if known and job.source in known:
+                return job, loaded[0], [known[job.source]]
+            return job, loaded[0], [model.segment(frame, options.tta, options.probabilities) for frame in loaded[1]]
 
         def write(segmented: Any) -> list[Row] | SemisegError:
             return segmented if isinstance(segmented, SemisegError) else self._write(*segmented)
 
         segmented = map(segment, jobs, in_threads(or_error(self._read), jobs, ahead=1))
-        hidden = None if log.isEnabledFor(logging.INFO) else True
-        for rows in tqdm(in_threads(or_error(write), segmented, ahead=1), total=len(jobs), disable=hidden, leave=False):
+        for rows in tracked(in_threads(or_error(write), segmented, ahead=1), "Predicting", len(jobs)):
             result.problems.append(str(rows)) if isinstance(rows, SemisegError) else result.rows.extend(rows)
         if result.rows:
             self._write_quality()
@@ -79,22 +87,22 @@ class MaskFolder:
     def _what_is_left(self, sources: list[Source], replacing: str, result: Predicted) -> list[_Job]:
         jobs, model = [], self.model.digest()
         for source in sources:
-            path, receipt = self.folder / (source.name + mask_ending(source)), Receipt(self.folder, source.name)
-            job = _Job(source, path, receipt, digest(model, source.signature(), vars(self.choices)))
-            author = receipt.job_of(path) if path.exists() else None
+            path, receipt = self.folder / (source.name + mask_ending(source)), read_receipt(self.folder, source.name)
+            job = _Job(source, path, receipt, digest(model, source.signature(), vars(self.options)))
+            author = receipt.jobs.get(file_digest(path)) if path.exists() else None  # None if anyone else wrote it
             if path.resolve() in {file.resolve() for file in source.files}:
                 result.problems.append(f"{path} is the scan itself. Choose another -o.")
             elif not path.exists() or replacing == "any":
                 jobs.append(job)
             elif author == job.digest:
-                result.rows += receipt.read()["rows"]
+                result.rows += receipt.rows
             elif replacing == "unedited":
                 jobs.append(job) if author else result.edited.append(path)
             else:
                 result.problems.append(f"{path} exists, edited or from another model or scan. Pass --overwrite.")
         return jobs
 
-    def _read(self, job: _Job) -> "tuple[Scan, list[Ready]]":
+    def _read(self, job: _Job) -> "tuple[Scan, list[Preprocessed]]":
         scan = read_scan(job.source)
         for note in scan.notes:
             log.warning(f"{job.source}: {note}.")
@@ -103,11 +111,12 @@ class MaskFolder:
 
     def _write(self, job: _Job, scan: Scan, frames: list["Prediction"]) -> list[Row]:
         name, labels, staging = job.source.name, self.model.labels, self.folder / FOLDER
-        if self.choices.probabilities:
+        frames = [frame.finished(self.model.info, self.options.postprocessing) for frame in frames]
+        if self.options.probabilities:
             with atomic(self.folder / f"{name}.npz", staging) as partial:
                 stacked = np.stack([frame.probabilities for frame in frames if frame.probabilities is not None])
                 np.savez_compressed(partial, probabilities=stacked if len(frames) > 1 else stacked[0])
-        if self.choices.dicom_seg:
+        if self.options.dicom_seg:
             from semiseg.images.dicom_labels import write_seg
 
             with about(job.source), atomic(self.folder / f"{name}.seg.dcm", staging) as partial:
@@ -115,13 +124,16 @@ class MaskFolder:
         rows = [
             {"case": name, **({"frame": number} if len(frames) > 1 else {})}
             | {"quality": frame.quality.score, "needs_a_look": "; ".join(frame.quality.concerns)}
-            | {f"{label.title} ml": volume for label, volume in zip(labels, frame.quality.volumes_ml)}
+            | {f"{label.title} ml": ml for label, ml in zip(labels, _volumes_ml(frame, len(labels)))}
+            | {"removed_voxels": frame.removed_voxels}
             | {"strangeness": frame.quality.strangeness, "mask": job.path.relative_to(self.folder).as_posix()}
             for number, frame in enumerate(frames, 1)
         ]
         with atomic(job.path, staging) as partial:
             write_mask(partial, np.stack([frame.indices for frame in frames]), labels, scan)
-            job.receipt.write(partial, job.digest, labels, rows)
+            # Before the mask takes its name, so that a kill in between leaves no mask without a receipt.
+            jobs = dict.fromkeys(job.receipt.jobs, "earlier") | {file_digest(partial): job.digest}
+            write_record(receipt_path(self.folder, name), Receipt(jobs, labels, rows))
         return rows
 
     def _write_quality(self) -> None:
@@ -130,5 +142,10 @@ class MaskFolder:
             write_csv(self.folder / QUALITY_FILE, rows)
 
 
+def _volumes_ml(frame: "Prediction", classes: int) -> list[float]:
+    voxels = np.bincount(frame.indices[frame.indices > 0], minlength=classes + 1)[1:]
+    return (voxels * frame.voxel_volume / 1000).tolist()
+
+
 def quality_rows(folder: Path) -> list[Row]:
-    return [row for receipt in all_receipts(folder) for row in receipt["rows"] if (folder / row["mask"]).exists()]
+    return [row for receipt in all_receipts(folder) for row in receipt.rows if (folder / row["mask"]).exists()]

@@ -1,14 +1,13 @@
 """How far to trust a mask, judged without a reference."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import find_objects, maximum_filter
 
 from semiseg.images.appearance import ASPECTS, UNUSUAL, deviations
 from semiseg.images.objects import numbered_objects
-from semiseg.images.types import Label
+from semiseg.records.plans import ModelInfo
 
 _NEAR = (3, 7, 7)  # voxels
 _UNSURE_MARGIN = 0.1
@@ -16,12 +15,16 @@ _VOLUME_FACTOR = 4
 _STRAY_SHARE = 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Quality:
     score: float  # 0 to 1: an optimistic estimate of the mask's mean Dice
     strangeness: float  # how many spreads the scan's most unusual aspect lies from the training scans'
-    volumes_ml: list[float]
     concerns: list[str]  # why the mask needs a look; empty if it does not
+
+    def beside(self, usual_score: float) -> "Quality":
+        """With a concern if there is none yet, and the score is well below the model's usual."""
+        is_unsure = not self.concerns and self.score < usual_score - _UNSURE_MARGIN
+        return replace(self, concerns=["the model is unsure"]) if is_unsure else self
 
 
 def judge(
@@ -29,19 +32,17 @@ def judge(
     doubt: np.ndarray,
     voxel_volume: float,
     appearance: list[float],
-    labels: list[Label],
-    training: dict[str, Any],
+    info: ModelInfo,
 ) -> Quality:
-    """`doubt` is each voxel's chance of being wrong, in 255ths; `training` is what the model remembers of its data."""
-    concerns, scores, volumes = [], [], []
-    offsets = abs(deviations(appearance, training["appearance"]))
+    """`doubt` is each voxel's chance of being wrong, in 255ths."""
+    concerns, scores = ["the model had too little time to train"] * info.is_undertrained, []
+    offsets = abs(deviations(appearance, info.appearance))
     if offsets.max() > UNUSUAL:
         aspects = " and ".join(dict.fromkeys(aspect for aspect, offset in zip(ASPECTS, offsets) if offset > UNUSUAL))
         concerns.append(f"unlike the training scans in {aspects}: check the modality and body part")
-    boxes, seen = find_objects(indices, len(labels)), np.transpose(training["volumes"])
-    for index, (label, box, known) in enumerate(zip(labels, boxes, seen), 1):
+    boxes, seen = find_objects(indices, len(info.labels)), np.transpose(info.volumes)
+    for index, (label, box, known) in enumerate(zip(info.labels, boxes, seen), 1):
         if box is None:
-            volumes.append(0.0)
             if known.min() > 0:
                 scores.append(0.0)
                 concerns.append(f"no {label.title} was found")
@@ -50,15 +51,12 @@ def judge(
         mask = indices[box] == index
         sizes = numbered_objects(mask)[1]
         # The network can be sure of a look-alike, but if labelled scans have one object, a second is likely wrong.
-        stray = sizes.sum() - sizes.max() if training["single_objects"] else 0
+        stray = sizes.sum() - sizes.max() if info.single_objects else 0
         errors = doubt[box][maximum_filter(mask, _NEAR)].sum() / 255 + stray
         scores.append(2 * sizes.sum() / (2 * sizes.sum() + errors))
-        volumes.append(float(sizes.sum() * voxel_volume))
         if stray > _STRAY_SHARE * sizes.sum():
             concerns.append(f"{label.title} has {len(sizes)} separate parts, and one in every training mask")
-        if not known.min() / _VOLUME_FACTOR <= volumes[-1] <= known.max() * _VOLUME_FACTOR:
+        if not known.min() / _VOLUME_FACTOR <= sizes.sum() * voxel_volume <= known.max() * _VOLUME_FACTOR:
             concerns.append(f"{label.title} has an unusual volume")
     score = float(np.mean(scores or [1 - doubt.max() / 255]))
-    if not concerns and score < training["usual_score"] - _UNSURE_MARGIN:
-        concerns.append("the model is unsure")
-    return Quality(score, float(offsets.max()), [volume / 1000 for volume in volumes], concerns)
+    return Quality(score, float(offsets.max()), concerns)

@@ -1,73 +1,116 @@
 """`run`'s training: the comparison with a labelled-only model, and then the final model on every label."""
 
 import logging
+import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from semiseg.evaluation.comparison import MEAN, compare
-from semiseg.evaluation.scores import mean
-from semiseg.files import digest, read_json, write_json
+from semiseg.evaluation.comparison import compare
+from semiseg.files import digest
+from semiseg.jobs.budget import OVERHEAD, USABLE_STEPS, Deadline, scan_seconds, time_step
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
-from semiseg.jobs.schedule import announce, make_schedule
-from semiseg.jobs.settings import choose_settings
-from semiseg.jobs.setup import Roles, Setup, sides_apart
+from semiseg.jobs.request import Request
+from semiseg.jobs.train import with_sides_apart
 from semiseg.planners.prepared import Prepared
-from semiseg.trainers import DEFAULT, find_trainer
-from semiseg.workspace import RUN_FILE, Workspace
+from semiseg.planners.training_set import TrainingSet
+from semiseg.records.comparison import MEAN, Comparison, ComparisonPlan
+from semiseg.records.storage import read_record, write_record
+from semiseg.records.training import Roles
+from semiseg.trainers import find_trainer
+from semiseg.workspace import Workspace
 
 log = logging.getLogger(__name__)
 BASELINE = "Supervised"
+_BASELINE_COST = 0.45  # of a default step: half of the patches, and no teacher
+_ENOUGH_HELD_OUT = 5  # patients; with fewer, cross-validation gives a better estimate
+_MOST_FOLDS = 5
+_SHORTEST_COMPARISON = 0.25  # of the final run; with more folds than this allows, neither model would be mature
+_SHORTEST_DEFAULT_SECONDS = 600
+_REPORT_SECONDS = 4
 
 
-def train_with_baseline(
-    prepared: Prepared, recipe: str, minutes: float | None, seed: int, device: torch.device, store: Workspace
-) -> Path:
-    """The final run's folder. Runs that are already there are not repeated."""
+def train_with_baseline(prepared: Prepared, request: Request, started: float, device: torch.device) -> Run:
+    """The final run. Runs that are already there are not repeated. A budget runs from `started`."""
     everyone = Roles([patient for role in prepared.split.values() for patient in role], [], [])
-
-    def build(
-        prepared: Prepared, configuration: str, trainer: str = DEFAULT, roles: Roles = everyone, **given: int
-    ) -> Setup:
-        method = find_trainer(trainer)
-        settings = choose_settings(method, recipe, given, device, int(configuration[0]))
-        return Setup(prepared, configuration, method, roles, settings, seed)
-
-    default = sides_apart(build, prepared, prepared.plans["default_configuration"][0])
-    setup = partial(build, default.prepared, default.configuration)
-    key = digest(default.identity(), minutes)[:8]
-    comparisons, folder = prepared.folder / "comparisons" / key, store.run_folder(f"{prepared.name}-{key}")
-    if not (stored := comparisons / "schedule.json").exists():  # it comes from a timing, so a rerun must reuse it
-        write_json(stored, make_schedule(default, setup(BASELINE), minutes, device))
-    schedule = read_json(stored)
+    cases = TrainingSet(prepared, prepared.plans["default_configuration"][0], everyone)
+    cases = with_sides_apart(cases, request.unchecked_settings(cases, device).mirror)
+    # Without the device's plan, so that a stopped job continues on another card.
+    identity = request.identity(cases, device)
+    key = digest(identity.release, identity.data, request.name(cases))[:8]
+    comparisons = prepared.folder / "comparisons" / key
+    folder = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{key}")
+    deadline = Deadline(started, sum(not case.masks for case in prepared.cases), _REPORT_SECONDS)
+    if not (stored := comparisons / "plan.json").exists():
+        write_record(stored, _plan_comparison(cases, request, deadline, device))
+    plan = read_record(stored, ComparisonPlan)
     if not folder.exists():
-        log.info(announce(schedule))
+        log.info(_announce(plan, len(everyone.labeled)))
+    deadline = replace(deadline, step_seconds=plan.step_seconds)
+    if not plan.folds:
+        return fit(cases, request, folder, device, deadline=deadline)
 
-    folds: dict[str, list[Run]] = {DEFAULT: [], BASELINE: []}
-    gains: dict[str, list[dict[str, float]]] = {DEFAULT: [], BASELINE: []}
-    for number, held_out in enumerate(schedule["folds"]):
-        roles = replace(everyone, labeled=[p for p in everyone.labeled if p not in held_out], val=held_out)
-        for trainer in folds:
-            own = setup(trainer, roles, steps=schedule["comparison_steps"])
-            folds[trainer].append(fold := fit(own, comparisons / f"{trainer}-{number}", device, {}))
-            gains[trainer].append(dict(zip((label.title for label in own.classes), fold.record["cleanup_gains"])))
-    rows = {trainer: [row for fold in folds[trainer] for row in fold.scores("val").rows] for trainer in folds}
-    classes = compare(rows[DEFAULT], rows[BASELINE])
-    winner = BASELINE if classes[MEAN]["verdict"] == "loss" else DEFAULT
+    requests = [request, replace(request, method=find_trainer(BASELINE))]
+    folds = [_train_folds(cases, each, plan, comparisons, device) for each in requests]
+    rows = [[row for fold in each for row in fold.scores("val").rows] for each in folds]
+    classes = compare(*rows)
+    winner = int(classes[MEAN].verdict == "loss")
+    models = {case: str(fold.folder.absolute()) for fold in folds[winner] for case in fold.scores("val").by_case()}
+    spent = sum(fold.record.seconds for each in folds for fold in each)  # also before a stop
+    return fit(
+        cases,
+        requests[winner],
+        folder,
+        device,
+        deadline=replace(deadline, started=min(started, time.monotonic() - spent), scans=deadline.scans + 3),
+        specks=[speck for fold in folds[winner] for speck in fold.record.specks],
+        comparison=Comparison(classes, len(plan.folds), plan.steps, rows[winner], models),
+    )
 
-    final = setup(winner, steps=schedule["steps"])
-    cleanup = [mean(fold.get(label.title, np.nan) for fold in gains[winner]) for label in final.classes]
-    record: dict[str, Any] = fit(final, folder, device, {}, cleanup_gains=cleanup).record
-    if schedule["folds"]:
-        record["comparison"] = {"classes": classes, "folds": len(folds[winner]), "steps": schedule["comparison_steps"]}
-        record["fold_scores"] = rows[winner]
-        record["fold_models"] = {
-            case: str(fold.folder.absolute()) for fold in folds[winner] for case in fold.scores("val").by_case()
-        }
-        write_json(folder / RUN_FILE, record)
-    return folder
+
+def _train_folds(
+    cases: TrainingSet, request: Request, plan: ComparisonPlan, folder: Path, device: torch.device
+) -> list[Run]:
+    request, runs = replace(request, given=request.given | {"steps": plan.steps}, minutes=None), []
+    for number, held_out in enumerate(plan.folds):
+        roles = Roles([patient for patient in cases.roles.labeled if patient not in held_out], held_out, [])
+        runs.append(fit(replace(cases, roles=roles), request, folder / f"{request.method.__name__}-{number}", device))
+    return runs
+
+
+def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, device: torch.device) -> ComparisonPlan:
+    """The comparison gets at most half of the time. Without a budget, that is as long as the final model takes."""
+    split, patients, settings = cases.prepared.split, cases.roles.labeled, request.settings(cases, device)
+    step_seconds = time_step(cases, request, settings, device)
+    per_step, per_scan = OVERHEAD * step_seconds, scan_seconds(request.plans(cases, settings), step_seconds)
+    other = time.monotonic() - deadline.started + deadline.closing_seconds + deadline.scans * per_scan
+    scoring = 2 * len(cases.labeled) * per_scan
+    default = max(2 * settings.steps * per_step, _SHORTEST_DEFAULT_SECONDS)
+    budget = 60 * request.minutes - other - scoring if request.minutes else default
+    final = min(budget / 2 / per_step, settings.steps)
+    paired = (budget - final * per_step) / ((1 + _BASELINE_COST) * per_step)
+    if len(held_out := split["val"] + split["test"]) >= _ENOUGH_HELD_OUT:
+        folds = [held_out]
+    else:
+        count = min(
+            len(patients), int(np.clip(paired / max(_SHORTEST_COMPARISON * final, USABLE_STEPS), 2, _MOST_FOLDS))
+        )
+        folds = [patients[start::count] for start in range(count)] if count > 1 else []
+    steps = int(min(paired / max(len(folds), 1), final))
+    # Two models that have learned nothing yet would show no difference.
+    folds = folds if steps >= min(USABLE_STEPS, settings.steps) else []
+    seconds = other + (final + len(folds) * steps * (1 + _BASELINE_COST)) * per_step + scoring * bool(folds)
+    return ComparisonPlan(folds, steps, step_seconds, request.minutes or seconds / 60)
+
+
+def _announce(plan: ComparisonPlan, patients: int) -> str:
+    comparison = f"{len(plan.folds)} pair(s) of {plan.steps}-step runs with and without the unlabelled scans, then "
+    return (
+        f"This will take about {max(1, round(plan.minutes))} min: {comparison * bool(plan.folds)}"
+        "a run with every label, then the masks. Ctrl-C stops it, and the same command continues."
+        + "\nThat is too short to compare with a labelled-only model or to give a score. Raise --minutes for those."
+        * (patients > 1 and not plan.folds)
+    )

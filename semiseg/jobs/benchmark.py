@@ -2,14 +2,8 @@
 
 import itertools
 import logging
-import math
-import os
-import queue
-import signal
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,133 +12,181 @@ import torch
 from semiseg.devices import choose_device
 from semiseg.errors import Interrupted, SemisegError
 from semiseg.files import digest
+from semiseg.jobs.finished import Run
+from semiseg.jobs.fitting import fit
+from semiseg.jobs.gpu_queue import on_gpus, visible_gpus
 from semiseg.jobs.prepare import refreshed
-from semiseg.jobs.settings import choose_settings
-from semiseg.jobs.setup import Roles, Setup, sides_apart
-from semiseg.jobs.train import run_name, train
-from semiseg.parallel import share, workers
-from semiseg.planners.prepared import Prepared
+from semiseg.jobs.request import Request, parse_options
+from semiseg.jobs.run_folder import RunFolder
+from semiseg.jobs.train import with_sides_apart
+from semiseg.parallel import share
+from semiseg.planners.training_set import TrainingSet, first_patients
+from semiseg.records.training import Identity
 from semiseg.reports.benchmark import write_results
-from semiseg.trainers import find_trainer
-from semiseg.trainers.options import parse_options
-from semiseg.workspace import RUN_FILE, PathLike, Workspace, read_run
+from semiseg.trainers import DEFAULT, find_trainer
+from semiseg.trainers.base import Trainer
+from semiseg.workspace import RUN_FILE, PathLike, Workspace
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Job:
-    name: str
-    trainer: str
-    labeled: int
-    seed: int
-    settings: dict[str, Any]
-    variant: dict[str, Any]  # the settings that tell this row from its neighbours
+@dataclass(frozen=True)
+class Benchmark:
+    folder: Path  # of the tables and the plot
+    table: str
+    runs: list[Run]  # those that are finished
+    problems: list[str]  # why others failed
+
+
+@dataclass(frozen=True)
+class _Entry:
+    trainer: str | type[Trainer]  # as it was given
+    request: Request
+    cases: TrainingSet
+    variant: list[str]  # the names of the settings that tell this row from its neighbours
+
+    def title(self, device: torch.device) -> str:
+        given, method = self.request.given, self.request.method
+        variant = [f"{name}={str(given[name]).lower()}" for name in self.variant if name in given]
+        return " ".join([method.title(self.request.settings(self.cases, device)), *variant])
+
+    def arguments(self) -> list[str]:
+        """For `semiseg train`."""
+        request, prepared = self.request, self.cases.prepared
+        options = {"trainer": self.trainer, "labeled": len(self.cases.roles.labeled), "workspace": prepared.workspace}
+        options |= {"seed": request.seed, "recipe": request.recipe}
+        own = [f"--{key}={value}" for key, value in options.items()] + [
+            f"--set={k}={v}" for k, v in request.given.items()
+        ]
+        return [prepared.name, self.cases.configuration, "--resume", *own]
 
 
 def benchmark(
     dataset: str,
-    configuration: str | None,
-    trainers: Sequence[str],
-    labeled: Sequence[int | None],
-    seeds: int,
-    recipe: str,
-    settings: Mapping[str, Any],
-    variants: Sequence[Mapping[str, Any]],
+    configuration: str | None = None,
+    *,
+    trainers: Sequence[str | type[Trainer]] = (DEFAULT, "Supervised"),
+    labeled: Sequence[int] = (),
+    seeds: int = 1,
+    recipe: str = "fast",
+    steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    variants: Sequence[Mapping[str, Any]] = (),
+    baseline: str | None = None,
     output: PathLike | None = None,
     part: str | None = None,
     device: str | None = None,
     workspace: PathLike | None = None,
-) -> tuple[Path, str, list[str]]:
-    """Train what is not finished, and tabulate all that is. Returns the folder, the table and the failures."""
+) -> Benchmark:
+    """Train each combination that is not finished, and tabulate all that are.
+
+    Args:
+        dataset: A name given to `prepare`.
+        configuration: "2d" or "3d_fullres". By default the planner's choice.
+        trainers: Methods, each as `train` takes one.
+        labeled: Numbers of labelled patients. By default all of them.
+        seeds: How many, from 0.
+        recipe: "fast", "best" or "paper".
+        steps: Each run's length.
+        settings: For every run on which they have an effect.
+        variants: Further settings, one mapping for each row of an ablation.
+        baseline: The row that the others are tested against. By default Supervised, or else the first.
+        output: The folder for the tables and the plot. By default in the workspace.
+        part: "K/N" trains only the K-th of N parts, for a job array.
+        device: "cuda", "cpu" or "mps". By default the GPUs, if there are any.
+        workspace: Where datasets and runs are kept.
+    """
     store, chosen = Workspace(workspace), choose_device(device)
     prepared, planned = refreshed(dataset, configuration, workspace)
     if not (prepared.split["val"] or prepared.split["test"]):
         raise SemisegError(f"{prepared.name} has no held-out patients to compare on. Label more, or pass --patients.")
+    if not trainers or seeds < 1:
+        raise SemisegError("A benchmark needs at least one trainer and one seed.")
+    sets = [TrainingSet(prepared, planned, first_patients(prepared, count)) for count in list(labeled) or [None]]  # type: ignore[list-item]
+    common = {**(settings or {}), **({} if steps is None else {"steps": steps})}
+    mirrors = {str({**common, **variant}.get("mirror", "auto")).lower() for variant in variants or [{}]}
+    for cases in sets if not configuration and "auto" in mirrors else ():
+        planned = planned if planned != "2d" else with_sides_apart(cases, "auto").configuration
+    sets = [cases if cases.configuration == planned else replace(cases, configuration=planned) for cases in sets]
 
-    def with_most_labels(prepared: Prepared, planned: str) -> Setup:
-        method = find_trainer(trainers[0])
-        own = choose_settings(method, recipe, {**settings, **variants[0]}, chosen, int(planned[0]))
-        return Setup(
-            prepared, planned, method, Roles.first(prepared, max(labeled, key=lambda n: n or math.inf)), own, 0
+    rows = _entries(sets, trainers, recipe, common, variants or [{}], chosen)
+    seeded = [replace(row, request=replace(row.request, seed=seed)) for row in rows for seed in range(seeds)]
+    entries = {_name(entry, store, chosen): entry for entry in seeded}
+    titles = {name: entry.title(chosen) for name, entry in entries.items()}
+    baseline = _baseline_title(baseline, list(dict.fromkeys(titles.values())))
+    failures = _train_all({name: entries[name] for name in share(list(entries), part)}, store, chosen)
+    finished = [name for name in entries if name not in failures and (store.run_folder(name) / RUN_FILE).exists()]
+    folder = Path(output) if output else store.root / "benchmarks" / f"{prepared.name}-{digest(list(entries))[:6]}"
+    runs = [Run.open(store.run_folder(name)) for name in finished]
+    table = write_results(folder, [(titles[run.folder.name], run.record) for run in runs], baseline)
+    return Benchmark(folder, table, runs, list(failures.values()))
+
+
+def _entries(
+    sets: list[TrainingSet],
+    trainers: Sequence[str | type[Trainer]],
+    recipe: str,
+    common: Mapping[str, Any],
+    variants: Sequence[Mapping[str, Any]],
+    device: torch.device,
+) -> list[_Entry]:
+    """Each trainer takes the settings that it has and that have an effect on it. One that none takes is an error."""
+    reasons: dict[str, str] = {}
+    entries, methods = [], [find_trainer(trainer) for trainer in trainers]
+    if len({method.__name__ for method in methods}) < len(set(trainers)):
+        raise SemisegError("Two of the trainers have the same name. Rename or remove one.")
+    for cases, (trainer, method), variant in itertools.product(sets, zip(trainers, methods), variants):
+        wanted = {**common, **variant}
+        request = Request(
+            method, recipe, parse_options(method, {k: v for k, v in wanted.items() if k in method.options})
         )
+        unused = request.without_effect(request.unchecked_settings(cases, device))
+        request = replace(request, given={name: value for name, value in request.given.items() if name not in unused})
+        request.settings(cases, device)  # a mistake shows before hours are spent
+        entries.append(_Entry(trainer, request, cases, list(variant)))
+        reasons = dict.fromkeys(wanted, "none of these trainers has it") | reasons | unused
+    for name in reasons.keys() - {name for entry in entries for name in entry.request.given}:
+        raise SemisegError(f"{name} would have no effect, because {reasons[name]}. Leave it out.")
+    return entries
 
-    configuration = configuration or sides_apart(with_most_labels, prepared, planned).configuration
-    jobs = []
-    for count, trainer, variant, seed in itertools.product(labeled, trainers, variants, range(seeds)):
-        method, patients = find_trainer(trainer), len(Roles.first(prepared, count).labeled)
-        given = parse_options(method.options, {**settings, **variant}, method.__name__)
-        choose_settings(method, recipe, given, chosen, int(configuration[0]))  # a mistake shows before hours are spent
-        name = run_name(prepared.name, configuration, method.__name__, patients, seed, recipe, given)
-        jobs.append(Job(name, trainer, patients, seed, given, {key: given[key] for key in variant}))
-    jobs = list({job.name: job for job in jobs}.values())
 
-    def in_process(job: Job) -> str | None:
-        log.info(f"== {job.name}")
-        arguments: dict[str, Any] = {
-            key: getattr(job, key) for key in ("name", "trainer", "labeled", "seed", "settings")
-        }
+def _name(entry: _Entry, store: Workspace, device: torch.device) -> str:
+    """`train`'s name, unless other code has trained a run under it. That one is kept, but never tabulated."""
+
+    def version(identity: Identity) -> str:
+        return digest(identity.release, identity.code)[:6]
+
+    name, own = entry.request.name(entry.cases), version(entry.request.identity(entry.cases, device))
+    folder = RunFolder(store.run_folder(name))
+    stored = folder.started() or folder.finished()
+    return name if stored is None or version(stored.identity) == own else f"{name}-{own}"
+
+
+def _baseline_title(wanted: str | None, titles: list[str]) -> str:
+    """A row is named by its title, with or without the caveat in brackets."""
+    words = set((wanted or "Supervised").casefold().replace(",", " ").split())
+    matching = [title for title in titles if words <= set(title.casefold().split())]
+    if wanted and not matching:
+        raise SemisegError(f"--baseline {wanted} is no row of this benchmark. Use one of: {'; '.join(titles)}.")
+    return (matching or titles)[0]
+
+
+def _train_all(entries: dict[str, _Entry], store: Workspace, device: torch.device) -> dict[str, str]:
+    """The failures, by name."""
+
+    def here(name: str) -> str | None:
+        log.info(f"== {name}")
         try:
-            train(dataset, configuration, recipe=recipe, resume=True, device=device, workspace=workspace, **arguments)
+            fit(entries[name].cases, entries[name].request, store.run_folder(name), device)
         except Interrupted as error:
-            raise Interrupted(f"Stopped and saved {job.name}. The same command continues.") from error
+            raise Interrupted(f"Stopped and saved {name}. The same command continues.") from error
         except SemisegError as error:
-            return f"{job.name}: {error}"
+            return f"{name}: {error}"
         return None
 
-    own, gpus = share(jobs, part), visible_gpus() if chosen.type == "cuda" else []
-    if len(gpus) > 1:
-        common = [dataset, configuration, "--recipe", recipe, "--workspace", str(store.root), "--resume"]
-        outcomes = on_gpus(own, common, gpus)
+    gpus = visible_gpus() if device.type == "cuda" else []
+    if len(gpus) > 1 and all(isinstance(entry.trainer, str) for entry in entries.values()):
+        outcomes = on_gpus({name: entry.arguments() for name, entry in entries.items()}, gpus)
     else:
-        outcomes = [in_process(job) for job in own]
-    failures = {job.name: outcome for job, outcome in zip(own, outcomes) if outcome}
-    finished = [job for job in jobs if job.name not in failures and (store.run_folder(job.name) / RUN_FILE).exists()]
-    folder = (
-        Path(output) if output else store.root / "benchmarks" / f"{prepared.name}-{digest([j.name for j in jobs])[:6]}"
-    )
-    runs = [(job.variant, read_run(store.run_folder(job.name))) for job in finished]
-    table = write_results(folder, runs, {key: jobs[0].settings[key] for key in settings})
-    return folder, table, list(failures.values())
-
-
-def visible_gpus() -> list[str]:
-    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
-
-
-def on_gpus(jobs: list[Job], common: list[str], gpus: list[str]) -> list[str | None]:
-    """One `semiseg train` process at a time on each GPU. Returns each job's error, if it had one."""
-    free: queue.SimpleQueue[str] = queue.SimpleQueue()
-    for gpu in gpus:
-        free.put(gpu)
-    running: list[subprocess.Popen[str]] = []
-
-    def launch(job: Job) -> str | None:
-        gpu = free.get()
-        log.info(f"== {job.name} on GPU {gpu}")
-        own = [f"--{key}={getattr(job, key)}" for key in ("name", "trainer", "labeled", "seed")]
-        own += [f"--set={key}={value}" for key, value in job.settings.items()]
-        process = subprocess.Popen(
-            [sys.executable, "-m", "semiseg", "train", *common, *own],
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        running.append(process)
-        errors = process.communicate()[1].strip().splitlines() or [f"exit status {process.returncode}"]
-        free.put(gpu)
-        return f"{job.name}: {errors[-1].removeprefix('Error: ')}" if process.returncode else None
-
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with workers(len(gpus)) as pool:
-        try:
-            return list(pool.map(launch, jobs))
-        except KeyboardInterrupt as error:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for process in running:
-                process.terminate()
-            raise Interrupted("Stopped. The same command continues.") from error
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+        outcomes = list(map(here, entries))
+    return {name: outcome for name, outcome in zip(entries, outcomes) if outcome}

@@ -10,9 +10,9 @@ from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import Row, Scores, score_case
 from semiseg.images.discovery import list_folder, shorten_names
 from semiseg.images.io import about, read_mask, read_scan
-from semiseg.images.receipts import all_receipts
 from semiseg.images.types import Label, Source
 from semiseg.parallel import in_threads, or_error
+from semiseg.records.receipts import all_receipts
 from semiseg.workspace import PathLike
 
 
@@ -31,8 +31,8 @@ def evaluate(predictions: PathLike, references: PathLike, *, ignore_value: int |
         raise SemisegError("\n".join(matcher.pair([mask for mask in masks if candidates[mask]])[1]))
     names = dict(zip([*predicted.scans, *masks], shorten_names(predicted.scans) + shorten_names(masks)))
     receipts = all_receipts(Path(predictions))  # a model knows the names of its classes, which NIfTI cannot hold
-    known = [Label.from_json(label) for label in receipts[0]["labels"]] if receipts else []
-    known = known if all(receipt["labels"] == receipts[0]["labels"] for receipt in receipts) else []
+    known = receipts[0].labels if receipts else []
+    known = known if all(receipt.labels == known for receipt in receipts) else []
     scores = Scores([], predicted.problems + drawn.problems, predicted.notes + drawn.notes)
 
     def score(mask: Source) -> tuple[list[Row], str | None]:

@@ -1,21 +1,26 @@
 """A finished run: a model folder, and the record of how it was trained and scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import Scores
+from semiseg.images.types import Source
 from semiseg.planners.prepared import MANIFEST, Prepared
-from semiseg.workspace import PathLike, Workspace, main_role, read_run
+from semiseg.records.training import ROLE_NAMES, RunRecord
+from semiseg.workspace import PathLike, Workspace, read_run
 
-ROLE_NAMES = {"test": "test", "val": "validation"}
+if TYPE_CHECKING:
+    from semiseg.inference.model import Prediction
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     folder: Path
-    record: dict[str, Any]
+    record: RunRecord
+    # What scoring has just predicted, so that it need not be predicted again.
+    predictions: dict[Source, "Prediction"] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def open(cls, run: PathLike, workspace: PathLike | None = None) -> "Run":
@@ -27,17 +32,18 @@ class Run:
 
     def scores(self, role: str = "test") -> Scores:
         """On the "test" or the "val" patients, on their original grids, as `predict` would segment them."""
-        return Scores(self.record["scores"].get(role, []))
+        return Scores.stored(self.record.scores.get(role, []))
 
     def held_out(self) -> tuple[str, Scores]:
-        """The test scores, or else the validation scores, and which they are."""
-        role = main_role(self.record)
-        return ROLE_NAMES[role], self.scores(role)
+        """Which scores the run is judged on, and those: its comparison's, its test or its validation scores."""
+        if self.record.comparison:
+            return "held-out", Scores.stored(self.record.comparison.scores)
+        return ROLE_NAMES[self.record.main_role], self.scores(self.record.main_role)
 
     def dataset(self, workspace: PathLike | None = None) -> Prepared:
         """The dataset that the run was trained on, if it is still at hand."""
-        name = self.record["dataset"]
-        for folder in (Path(self.record["dataset_folder"]), Workspace(workspace).dataset_folder(name)):
+        name = self.record.dataset
+        for folder in (Path(self.record.dataset_folder), Workspace(workspace).dataset_folder(name)):
             if (folder / MANIFEST).is_file() and (prepared := Prepared.load(folder)).origin.folder.exists():
                 return prepared
         raise SemisegError(f"The scans of {name} are not at hand. Run plan-and-preprocess -d {name} in this workspace.")

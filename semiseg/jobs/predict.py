@@ -10,7 +10,7 @@ from semiseg.errors import SemisegError
 from semiseg.images.discovery import list_folder, name_clashes, shorten_names
 from semiseg.images.io import read_scan
 from semiseg.images.types import Source
-from semiseg.inference.outputs import Choices, MaskFolder, Predicted
+from semiseg.inference.outputs import MaskFolder, OutputOptions, Predicted
 from semiseg.parallel import or_error, share
 from semiseg.workspace import PathLike, Workspace
 
@@ -31,7 +31,21 @@ def predict(
     device: str | None = None,
     workspace: PathLike | None = None,
 ) -> Predicted:
-    """Write a mask for each scan in a file or folder. A scan that fails is listed in `problems`; the rest go on."""
+    """Write a mask for each scan in a file or folder. A scan that fails is listed in `problems`; the rest go on.
+
+    Args:
+        inputs: A scan, or a folder of scans.
+        output: The folder for the masks and quality.csv.
+        models: Runs, their names or model folders, whose probabilities are averaged. With none, the newest run.
+        tta: Whether to average mirrored views.
+        postprocessing: Whether to remove specks, for the classes where validation showed them to be false.
+        probabilities: Also write NAME.npz.
+        dicom_seg: Also write NAME.seg.dcm for DICOM series.
+        overwrite: Replace existing masks, edited ones too.
+        part: "K/N" does only the K-th of N parts, for a job array.
+        device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
+        workspace: Where names are looked up.
+    """
     store, inputs, output = Workspace(workspace), Path(inputs), Path(output)
     folders = [store.find_run(model) for model in models] or [store.newest_run()]
     if output.resolve() == (inputs if inputs.is_dir() else inputs.parent).resolve():
@@ -53,8 +67,8 @@ def predict(
 
     model = Model(*folders, device=device)
     log.info(f"Model: {' + '.join(map(str, folders))}")
-    choices = Choices(tta, postprocessing, probabilities, dicom_seg)
-    result = MaskFolder(output, model, choices).fill(sources, "any" if overwrite else "none")
+    options = OutputOptions(tta, postprocessing, probabilities, dicom_seg)
+    result = MaskFolder(output, model, options).fill(sources, "any" if overwrite else "none")
     result.problems[:0] = [*listing.problems, *clashes.values()]
     return result
 

@@ -2,19 +2,20 @@
 
 import re
 import shutil
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from semiseg.errors import SemisegError
 from semiseg.files import digest, swap_folder
-from semiseg.images.receipts import FOLDER
-from semiseg.inference.outputs import Choices, MaskFolder, Predicted
+from semiseg.inference.outputs import MaskFolder, OutputOptions, Predicted
 from semiseg.jobs.finished import Run
 from semiseg.jobs.prepare import prepare
-from semiseg.workspace import RUN_FILE, PathLike, Workspace, locked
+from semiseg.records.receipts import FOLDER
+from semiseg.workspace import RUN_FILE, PathLike, locked
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
     run: Run  # OUT/model
     masks: Predicted
@@ -35,8 +36,20 @@ def run(
     device: str | None = None,
     workspace: PathLike | None = None,
 ) -> Result:
-    """Check, plan, train and predict. Called again, it does only what new scans or labels require."""
-    output = Path(output)
+    """Check, plan, train and predict. Called again, it does only what new scans or labels require.
+
+    Args:
+        images: A folder of scans. One without a mask is unlabelled.
+        labels: A folder of masks, named as their scans.
+        output: The folder for the masks, the model and the report.
+        recipe: "fast", or "best", which takes three times as long.
+        minutes: A time budget for the whole call.
+        patient_pattern, patients, undrawn: As for `prepare`.
+        seed: Decides the initial weights and every random draw.
+        device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
+        workspace: Where the preprocessed data and every model are kept.
+    """
+    output, started = Path(output), time.monotonic()
     if (minutes is not None and not minutes > 0) or seed < 0:
         raise SemisegError("--minutes must be above 0, and --seed cannot be negative.")
     if recipe not in ("fast", "best"):
@@ -58,13 +71,16 @@ def run(
         from semiseg.devices import choose_device
         from semiseg.inference.model import Model
         from semiseg.jobs.baseline import train_with_baseline
-        from semiseg.jobs.report import report
+        from semiseg.jobs.report import write_report
+        from semiseg.jobs.request import Request
+        from semiseg.trainers import DEFAULT, find_trainer
 
-        folder = train_with_baseline(prepared, recipe, minutes, seed, choose_device(device), Workspace(workspace))
-        delivered = _deliver(folder, output / "model")
-        unlabeled = [case.image for case in prepared.cases if not case.masks]
-        masks = MaskFolder(output / "masks", Model(delivered, device=device), Choices()).fill(unlabeled, "unedited")
-        page = report(delivered, output / "report.html", masks=output / "masks", device=device, workspace=workspace)
+        request = Request(find_trainer(DEFAULT), recipe, seed=seed, minutes=minutes)
+        trained = train_with_baseline(prepared, request, started, choose_device(device))
+        delivered = _deliver(trained.folder, output / "model")
+        model, unlabeled = Model(delivered, device=device), [case.image for case in prepared.cases if not case.masks]
+        masks = MaskFolder(output / "masks", model, OutputOptions()).fill(unlabeled, "unedited", trained.predictions)
+        page = write_report(delivered, model, output / "report.html", output / "masks", workspace)
     return Result(delivered, masks, page)
 
 

@@ -1,68 +1,82 @@
 """Scoring a new model on held-out patients, and deciding its clean-up on the validation patients."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from semiseg.datasets.cases import Case
-from semiseg.datasets.classes import class_table, merge_classes
-from semiseg.evaluation.scores import Row, mean, score_case
+from semiseg.datasets.classes import class_table
+from semiseg.evaluation.scores import score_case
+from semiseg.images.geometry import Grid
 from semiseg.images.io import read_scan
-from semiseg.images.types import Scan
-from semiseg.inference.cleanup import ORDINARY, remove_specks
-from semiseg.inference.model import Model, Prediction, Ready
-from semiseg.jobs.setup import Setup
+from semiseg.images.types import Scan, Source
+from semiseg.inference.cleanup import ORDINARY, find_specks, supported_limit
+from semiseg.inference.model import Model, Prediction, Preprocessed
 from semiseg.parallel import in_threads
+from semiseg.planners.training_set import TrainingSet
+from semiseg.progress import tracked
+from semiseg.records.comparison import Row
+from semiseg.records.plans import Plans
+from semiseg.records.training import Speck
 
-_MEASURABLE_GAIN = 0.0005
-_CASES_FOR_USUAL_SCORE = 5
+SCANS_FOR_USUAL_SCORE = 5
 
 
-def score_model(model: Model, setup: Setup, cleanup_gains: list[float] | None) -> dict[str, Any]:
-    """Score `model`, and complete `model.training`. Given `cleanup_gains` stand in for validation patients."""
-    prepared = setup.prepared
-    everything = merge_classes(setup.labels_in(prepared.cases), prepared.description.labels)
-    own = class_table(model.labels, everything)
-    limits = [ORDINARY * size for size in setup.anatomy.smallest_object]
+@dataclass(frozen=True)
+class Scored:
+    plans: Plans  # with the clean-up and the usual quality score
+    scores: dict[str, list[Row]] = field(default_factory=dict)
+    specks: list[Speck] = field(default_factory=list)
+    predictions: dict[Source, Prediction] = field(default_factory=dict)  # of unlabelled scans, not yet `finished`
+    warnings: list[str] = field(default_factory=list)
 
-    def rows(case: Case, scan: Scan, *masks: np.ndarray) -> list[list[Row]]:
-        truth = prepared.read_reference(case, scan.grid, everything)
-        scored = [score_case(case.name, own[mask], truth, everything, scan.grid.spacing) for mask in masks]
-        return [[row | {"patient": case.patient} for row in each] for each in scored]
 
-    plain: list[Row] = []
-    cleaned: list[Row] = []
-    quality = []
-    for case, scan, prediction in predictions(model, prepared.cases_of(setup.roles.val)):
-        without_specks = remove_specks(prediction.indices, limits, prediction.voxel_volume)
-        as_is, as_cleaned = rows(case, scan, prediction.indices, without_specks)
-        plain += as_is
-        cleaned += as_cleaned
-        quality.append(prediction.quality.score)
-    titles = [everything[own[index] - 1].title for index in range(1, len(model.labels) + 1)]
-    gains = cleanup_gains or [
-        mean(after["dice"] - before["dice"] for before, after in zip(plain, cleaned) if before["name"] == title)
-        for title in titles
-    ]
-    helped = {title for title, gain in zip(titles, gains) if gain > _MEASURABLE_GAIN}
-    model.training["speck_limits"] = [limit * (title in helped) for limit, title in zip(limits, titles)]
-    others = predictions(model, setup.unlabeled_cases[: max(0, _CASES_FOR_USUAL_SCORE - len(quality))])
-    model.training["usual_score"] = float(np.median(quality + [prediction.quality.score for *_, prediction in others]))
+def score_model(
+    plans: Plans, weights: dict[str, Tensor], cases: TrainingSet, other_specks: Sequence[Speck], device: torch.device
+) -> Scored:
+    """`other_specks` are evidence for the clean-up from other runs' validation patients."""
+    prepared, labels = cases.prepared, plans.info.labels
+    if not prepared.origin.folder.exists():
+        return Scored(plans, warnings=["The model was not scored, because the source scans are gone."])
+    model, everything = Model.unsaved(plans, weights, device), cases.classes_in(prepared.cases)
+    ceilings, specks = [ORDINARY * size for size in cases.anatomy.smallest_object], list(other_specks)
 
+    validated = []
+    for case, scan, prediction in predictions(model, cases.validation, "Scoring the validation scans"):
+        reference = prepared.read_reference(case, scan.grid, labels)
+        found = find_specks(prediction.indices, reference, ceilings, prediction.voxel_volume)
+        specks += [Speck(labels[index - 1].title, case.patient, *rest) for index, *rest in found]  # type: ignore[arg-type]
+        validated.append((case, scan.grid, prediction))
+    sample = cases.unlabeled[: max(0, SCANS_FOR_USUAL_SCORE - len(validated))]
+    others = {case.image: prediction for case, _, prediction in predictions(model, sample, "Predicting")}
+    limits = [supported_limit([speck for speck in specks if speck.label == label.title]) for label in labels]
+    usual = np.median([each.quality.score for each in (*others.values(), *(last for *_, last in validated))])
+    plans = plans.with_info(speck_limits=list(map(min, limits, ceilings)), usual_score=float(usual))
+
+    def rows(case: Case, grid: Grid, prediction: Prediction) -> list[Row]:
+        own = class_table(labels, everything)[prediction.finished(plans.info).indices]
+        scored = score_case(case.name, own, prepared.read_reference(case, grid, everything), everything, grid.spacing)
+        return [row | {"patient": case.patient} for row in scored]
+
+    tested = predictions(model, prepared.cases_of(cases.roles.test), "Scoring the test scans")
     scores = {
-        "val": [after if after["name"] in helped else before for before, after in zip(plain, cleaned)],
-        "test": [],
+        "val": [row for each in validated for row in rows(*each)],
+        "test": [row for case, scan, prediction in tested for row in rows(case, scan.grid, prediction)],
     }
-    for case, scan, prediction in predictions(model, prepared.cases_of(setup.roles.test)):
-        scores["test"] += rows(case, scan, prediction.indices)[0]
-    return {"scores": scores, "cleanup_gains": gains}
+    return Scored(plans, scores, specks, others)
 
 
-def predictions(model: Model, cases: list[Case], tta: bool = True) -> Iterator[tuple[Case, Scan, Prediction]]:
-    def read(case: Case) -> tuple[Scan, Ready]:
+def predictions(
+    model: Model, cases: list[Case], title: str, tta: bool = True
+) -> Iterator[tuple[Case, Scan, Prediction]]:
+    """The network's own result for each case, with progress under `title`."""
+
+    def read(case: Case) -> tuple[Scan, Preprocessed]:
         scan = read_scan(case.image)
         return scan, model.preprocess(scan)[0]
 
-    for case, (scan, ready) in zip(cases, in_threads(read, cases, ahead=1)):
-        yield case, scan, model.segment(ready, tta)
+    for case, (scan, frame) in tracked(zip(cases, in_threads(read, cases, ahead=1)), title, len(cases)):
+        yield case, scan, model.segment(frame, tta)

@@ -44,15 +44,25 @@ def suggest(
     device: str | None = None,
     workspace: PathLike | None = None,
 ) -> list[Suggestion]:
-    """Rank unlabelled scans, best first and one per patient. A draft that already exists is left as it is."""
+    """Rank unlabelled scans, best first and one per patient. A draft that already exists is left as it is.
+
+    Args:
+        run: A run, its name or a model folder.
+        count: How many scans.
+        rule: "random", or "uncertain" to rank by doubt and by distance from what is labelled.
+        drafts: The folder for the draft masks. By default in the workspace.
+        seed: Of the random rule.
+        device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
+        workspace: Where names and the run's dataset are looked up.
+    """
     if count < 1 or rule not in RULES:
         raise SemisegError(f"-n must be at least 1, and --rule one of {', '.join(RULES)}.")
     opened = Run.open(run, workspace)
     stored = opened.dataset(workspace)
-    prepared, _ = refreshed(stored.name, opened.record["configuration"], stored.workspace)
+    prepared, _ = refreshed(stored.name, opened.record.configuration, stored.workspace)
     model = Model(opened, device=device)
-    held_out = {*opened.record["patients"]["val"], *opened.record["patients"]["test"]}
-    hidden = set(opened.record["hidden_labels"])
+    held_out = {*opened.record.patients.val, *opened.record.patients.test}
+    hidden = set(opened.record.hidden_labels)
     unlabeled = [case for case in prepared.cases if not case.masks or case.name in hidden]
     candidates = [case for case in unlabeled if case.patient not in held_out]
     if not candidates:
@@ -61,7 +71,7 @@ def suggest(
         random.Random(seed).shuffle(candidates)
         chosen = dict.fromkeys(list({case.patient: case for case in candidates}.values())[:count], _DRAWN)
     else:
-        qualities = [prediction.quality for *_, prediction in predictions(model, candidates, tta=False)]
+        qualities = [prediction.quality for *_, prediction in predictions(model, candidates, "Ranking", tta=False)]
         labeled = [
             case for case in prepared.cases if case.masks and case.name not in hidden and case.patient not in held_out
         ]
@@ -69,7 +79,8 @@ def suggest(
 
     folder = Path(drafts) if drafts else Workspace(workspace).root / DRAFTS / prepared.name
     suggestions = []
-    for case, scan, prediction in predictions(model, list(chosen)):
+    for case, scan, raw in predictions(model, list(chosen), "Drafting"):
+        prediction = raw.finished(model.info)
         path = folder / f"{case.name}.seg.nrrd"
         if not path.exists():
             mask = Mask(prediction.indices, model.labels, scan.grid)
@@ -88,7 +99,7 @@ def _uncertain_and_diverse(
     """Greedily, by the sum of two ranks: doubt, and distance from all that is labelled or chosen so far."""
 
     def looks(group: list[Case]) -> np.ndarray:
-        usual = model.training["appearance"]
+        usual = model.info.appearance
         return np.array([deviations(prepared.fingerprints[case.name].image.appearance, usual) for case in group])
 
     def ranks(values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
-"""`train`: from a user's arguments to a run's setup."""
+"""`train`: from a user's arguments to a request and its training set."""
 
+import logging
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from semiseg.errors import SemisegError
-from semiseg.files import digest, file_digest
+from semiseg.files import file_digest
 from semiseg.jobs.finished import Run
 from semiseg.jobs.prepare import refreshed
 from semiseg.planners.prepared import Prepared
@@ -13,7 +15,11 @@ from semiseg.trainers import DEFAULT, find_trainer
 from semiseg.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
+    from semiseg.jobs.request import EarlierModel
+    from semiseg.planners.training_set import TrainingSet
     from semiseg.trainers.base import Trainer
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -34,11 +40,30 @@ def train(
     device: str | None = None,
     workspace: PathLike | None = None,
 ) -> Run:
-    """Train on a prepared dataset, score the model on its held-out patients, and store it in the workspace."""
-    store = Workspace(workspace)
+    """Train on a prepared dataset, score the model on its held-out patients, and store it in the workspace.
+
+    Args:
+        dataset: A name given to `prepare`.
+        configuration: "2d" or "3d_fullres". By default the planner's choice.
+        trainer: A method's name, a .py file with one of your own, or its class.
+        labeled: Use the labels of only this many training patients, the first ones.
+        recipe: "fast", "best" (three times as long) or "paper".
+        steps: The run's length.
+        minutes: Or a time budget for the whole call, scoring included.
+        seed: Decides the initial weights and every random draw.
+        settings: Values for what `semiseg trainers` lists.
+        name: The run's name. By default it is made from the arguments.
+        resume: Continue the run of that name, or start it if nothing was saved.
+        overwrite: Replace the run of that name, once the new one is done.
+        init_from: A run or model folder whose weights, network and spacing to start from.
+        device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
+        workspace: Where datasets and runs are kept.
+    """
+    store, started = Workspace(workspace), time.monotonic()
+    given = {**(settings or {}), **({} if steps is None else {"steps": steps})}
     if resume and overwrite:
         raise SemisegError("Pass --resume or --overwrite, not both.")
-    if minutes is not None and (steps is not None or not minutes > 0):
+    if minutes is not None and ("steps" in given or not minutes > 0):
         raise SemisegError("Pass either --steps, or --minutes above 0.")
     if seed < 0:
         raise SemisegError("--seed cannot be negative.")
@@ -47,51 +72,48 @@ def train(
 
     from semiseg.devices import choose_device
     from semiseg.engine.distributed import process_group
-    from semiseg.inference.model_files import WEIGHTS, load_model
+    from semiseg.jobs.budget import Deadline
     from semiseg.jobs.fitting import fit
-    from semiseg.jobs.settings import choose_settings
-    from semiseg.jobs.setup import Roles, Setup, sides_apart
-    from semiseg.trainers.options import parse_options
+    from semiseg.jobs.request import Request, parse_options
+    from semiseg.jobs.scoring import SCANS_FOR_USUAL_SCORE
+    from semiseg.planners.training_set import TrainingSet, first_patients
 
-    given = parse_options(
-        method.options, {**(settings or {}), **({} if steps is None else {"steps": steps})}, method.__name__
-    )
+    request = Request(method, recipe, parse_options(method, given), seed, minutes)
     with process_group(device):
         chosen = choose_device(device)
-
-        def set_up(prepared: Prepared, planned: str) -> Setup:
-            own = choose_settings(method, recipe, given, chosen, int(planned[0]))
-            return Setup(prepared, planned, method, Roles.first(prepared, labeled), own, seed)
-
-        found = refreshed(dataset, configuration, workspace)
-        setup = set_up(*found) if configuration else sides_apart(set_up, *found)
-        prepared, configuration, roles = setup.prepared, setup.configuration, setup.roles
-        weights, request = None, {"recipe": recipe, "minutes": minutes, "init_from": None}
+        prepared, planned = refreshed(dataset, configuration, workspace)
+        cases = TrainingSet(prepared, planned, first_patients(prepared, labeled))
+        if not configuration:
+            cases = with_sides_apart(cases, request.unchecked_settings(cases, chosen).mirror)
         if init_from is not None:
-            earlier = Run.open(init_from, workspace)
-            plans, weights = load_model(earlier.folder)
-            _refuse_leak(earlier, set(plans["semiseg"]["learned_scans"]), prepared)
-            setup, request["init_from"] = replace(setup, inherited=plans), file_digest(earlier.folder / WEIGHTS)
-        if name is None:
-            options = given | {key: request[key] for key in ("minutes", "init_from") if request[key]}
-            name = run_name(prepared.name, configuration, method.__name__, len(roles.labeled), seed, recipe, options)
-        return fit(setup, store.run_folder(name), chosen, request, resume, overwrite, weights)
+            request = replace(request, earlier=_earlier_model(Run.open(init_from, workspace), prepared))
+        scans = max(len(cases.validation), SCANS_FOR_USUAL_SCORE) + len(prepared.cases_of(cases.roles.test))
+        folder = store.run_folder(request.name(cases) if name is None else name)
+        return fit(
+            cases, request, folder, chosen, resume=resume, overwrite=overwrite, deadline=Deadline(started, scans)
+        )
 
 
-def run_name(
-    dataset: str, configuration: str, trainer: str, labeled: int, seed: int, recipe: str, options: Mapping[str, Any]
-) -> str:
-    """Runs that were asked for differently get different names."""
-    options = {key: value for key, value in options.items() if key != "checkpoint_minutes"}
-    parts = [dataset, configuration, trainer, f"{labeled}labeled", f"seed{seed}"]
-    parts += [recipe] * (recipe != "fast") + ([f"{options.pop('steps')}steps"] if "steps" in options else [])
-    return "-".join(parts + [digest(options)[:6]] * bool(options))
+def with_sides_apart(cases: "TrainingSet", mirror: str) -> "TrainingSet":
+    """The same cases, in 3d_fullres if slices cannot tell two classes apart."""
+    from semiseg.planners.run_plans import SIDED_ACROSS_SLICES, needs_3d
+
+    if not needs_3d(cases, mirror):
+        return cases
+    log.info(f"Configuration: 3d_fullres after all, because {SIDED_ACROSS_SLICES}.")
+    prepared, configuration = refreshed(cases.prepared.name, "3d_fullres", cases.prepared.workspace)
+    return replace(cases, prepared=prepared, configuration=configuration)
 
 
-def _refuse_leak(earlier: Run, learned: set[str], prepared: Prepared) -> None:
-    held_out = prepared.cases_of(prepared.split["val"] + prepared.split["test"])
+def _earlier_model(earlier: Run, prepared: Prepared) -> "EarlierModel":
+    from semiseg.inference.model_files import WEIGHTS, load_model
+    from semiseg.jobs.request import EarlierModel
+
+    plans, weights = load_model(earlier.folder)
+    held_out, learned = prepared.cases_of(prepared.split["val"] + prepared.split["test"]), set(plans.info.learned_scans)
     if leaked := [case.name for case in held_out if prepared.fingerprints[case.name].image.digest in learned]:
         raise SemisegError(
             f"{earlier.folder} was trained on the label of {leaked[0]}, which is held out here, so the scores would "
             "be false. Put that patient in the train split with --patients, or train without --init-from."
         )
+    return EarlierModel(plans, weights, file_digest(earlier.folder / WEIGHTS))

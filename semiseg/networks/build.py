@@ -3,9 +3,11 @@
 from typing import Any
 
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
-from torch import nn
 
 from semiseg.errors import SemisegError
+from semiseg.networks.interface import Network
+from semiseg.networks.label_space import LabelSpace
+from semiseg.records.plans import Plans
 
 ARCHITECTURES = {
     "plain": "dynamic_network_architectures.architectures.unet.PlainConvUNet",
@@ -39,10 +41,12 @@ def describe_network(kind: str, widths: list[int], kernels: Any, strides: Any) -
     }
 
 
-def build_network(architecture: dict[str, Any], channels: int, heads: int, initialise: bool = True) -> nn.Module:
+def build_network(plans: Plans, initialise: bool = True) -> Network:
     name, arguments, imported = (
-        architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import")
+        plans.architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import")
     )
     if name not in ARCHITECTURES.values() or not {arguments[key] for key in imported} <= _LAYERS:
         raise SemisegError("its plans name a network or layer that semiseg does not build. Use an unedited model.")
-    return get_network_from_plans(name, arguments, imported, channels, heads, initialise, deep_supervision=False)
+    own = "semiseg.networks.unet.UNet" if name == ARCHITECTURES["plain"] else name
+    channels, heads = len(plans.channels), LabelSpace.of(plans.info).count
+    return get_network_from_plans(own, arguments, imported, channels, heads, initialise, deep_supervision=False)

@@ -1,5 +1,6 @@
 """Pretrained timm models. Their weights are downloaded only when a user's option asks for them."""
 
+import logging
 from typing import Any
 
 import timm
@@ -9,8 +10,12 @@ from semiseg.errors import SemisegError
 from semiseg.files import last_line
 from semiseg.perturbations.intensity import to_unit
 
+log = logging.getLogger(__name__)
+
 
 def timm_stages(name: str, pretrained: bool, **arguments: Any) -> Any:
+    if pretrained:
+        log.info(f"Loading the weights of {name}; timm downloads them from huggingface.co once, and caches them.")
     try:
         return timm.create_model(name, pretrained=pretrained, features_only=True, **arguments)
     except Exception as error:  # timm and the hub have many errors for a wrong name or no connection

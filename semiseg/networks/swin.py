@@ -6,16 +6,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from semiseg.networks.extractor import timm_stages
+from semiseg.networks.interface import WithHeads
 
 _TINY_WIDTH = 96
 _STRIDE = 32
 _WINDOW = 7
 
 
-class SwinUNet(nn.Module):
+class SwinUNet(WithHeads):
     """Sees a 3D patch slice by slice. At width 96 the encoder is Swin-T, which can take ImageNet weights."""
 
-    def __init__(self, channels: int, heads: int, patch: list[int], width: int, pretrained: bool) -> None:
+    def __init__(self, channels: int, heads: int, patch: tuple[int, ...], width: int, pretrained: bool) -> None:
         super().__init__()
         self.size = [-(-size // _STRIDE) * _STRIDE for size in patch[-2:]]
         attention_heads = [max(1, width // 32) * 2**stage for stage in range(4)]
@@ -39,6 +40,9 @@ class SwinUNet(nn.Module):
                 )
             )
         self.head = nn.Sequential(nn.LayerNorm(width), _Expand(width, width, 4), nn.Linear(width, heads))
+
+    def heads(self) -> list[nn.Module]:
+        return [self.head]
 
     def forward(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[-2:]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from semiseg.perturbations.mixes import class_voxels, cutmix_mask
 from semiseg.perturbations.patches import Patches, coordinates, space
-from semiseg.perturbations.spatial import SMALL_ANGLE, Freedom, Jitter, draw_grid, warp
+from semiseg.perturbations.spatial import SMALL_ANGLE, Jitter, Symmetries, draw_grid, warp
 
 FAST_CHANCE = 0.6  # that a donor's class is pasted
 FAST_JITTER = Jitter(SMALL_ANGLE, any_angle=1.0, scale=0.2, shift=0.22)
@@ -21,19 +21,19 @@ def paste_objects(
     foreground: slice,
     probability: float | None,
     jitter: Jitter | None,
-    freedom: Freedom,
+    symmetries: Symmetries,
     image_mode: str = "bilinear",
 ) -> Patches:
     """Parts 2 and 3: each item receives objects from sigma - 1 others, which are always the unmixed originals."""
-    if freedom.sided_axes:  # a mirrored object could pass for its twin on the other side
-        freedom = replace(freedom, mirror_axes=())
+    if symmetries.sided_axes:  # a mirrored object could pass for its twin on the other side
+        symmetries = replace(symmetries, mirror_axes=())
     mixed = patches
     for shift in range(1, sigma):
         donor = patches.rolled(shift)
         chosen = choose_classes(donor.target[:, foreground], probability)
         if jitter:
             pivot = _centroid(donor.target[:, foreground].amax(1))
-            donor = warp(donor, draw_grid(donor.image, jitter, freedom, pivot), image_mode)
+            donor = warp(donor, draw_grid(donor.image, jitter, symmetries, pivot), image_mode)
         mixed = mixed.paste(donor, class_voxels(donor.target[:, foreground], chosen))
     return mixed
 

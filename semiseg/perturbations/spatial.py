@@ -8,19 +8,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from semiseg.perturbations.patches import Patches, chance, coordinates, uniform
+from semiseg.records.plans import Plans
 
 SMALL_ANGLE = 0.3
 _THICK_SLICES = 2
 
 
 @dataclass(frozen=True)
-class Freedom:
+class Symmetries:
     """Which moves keep the labels of a dataset true."""
 
     spacing: tuple[float, ...]
     mirror_axes: tuple[int, ...]
     any_angle: bool
     sided_axes: tuple[int, ...] = ()  # nothing may travel along these: the side tells two classes apart
+
+    @classmethod
+    def of(cls, plans: Plans) -> "Symmetries":
+        sided = tuple(axis - 3 + len(plans.patch) for axis in plans.info.sided_axes)
+        return cls(plans.spacing, tuple(plans.info.mirror_axes), plans.info.any_angle, sided)
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,16 @@ FAST_VIEW = Jitter(SMALL_ANGLE, any_angle=0.5, quarter_turns=True, scale=0.3, as
 PAPER_VIEW = Jitter(math.radians(20), quarter_turns=True)
 
 
-def draw_matrices(count: int, jitter: Jitter, freedom: Freedom, device: torch.device) -> Tensor:
+def draw_matrices(count: int, jitter: Jitter, symmetries: Symmetries, device: torch.device) -> Tensor:
     """(count, d, d) maps from a patch's voxel offsets to the source's."""
-    dimensions, spacing = len(freedom.spacing), freedom.spacing
+    dimensions, spacing = len(symmetries.spacing), symmetries.spacing
     items = torch.empty(count, device=device)
 
     def either_way(limit: float) -> Tensor:
         return uniform(items, -limit, limit)
 
     angle = either_way(jitter.angle)
-    if freedom.any_angle:
+    if symmetries.any_angle:
         angle += chance(items, jitter.any_angle) * either_way(math.pi)
         angle += jitter.quarter_turns * uniform(items, 0, 4).floor() * (math.pi / 2)
     matrices = _rotations(angle, dimensions - 2, dimensions - 1, dimensions)
@@ -57,7 +63,7 @@ def draw_matrices(count: int, jitter: Jitter, freedom: Freedom, device: torch.de
     scale = either_way(jitter.scale)
     for axis in range(dimensions):
         stretch = torch.ones_like(scale) if is_stack and axis == 0 else (scale + either_way(jitter.aspect)).exp()
-        flip = 1 - 2 * chance(items, 0.5 * (axis in freedom.mirror_axes))
+        flip = 1 - 2 * chance(items, 0.5 * (axis in symmetries.mirror_axes))
         matrices[:, :, axis] *= (stretch * flip * spacing[axis])[:, None]
         matrices[:, axis] /= spacing[axis]  # so the rotation is rigid in mm, not in voxels
     return matrices
@@ -80,11 +86,11 @@ def positions(matrices: Tensor, centres: Tensor, shape: tuple[int, ...]) -> list
     ]
 
 
-def draw_grid(like: Tensor, jitter: Jitter, freedom: Freedom, pivot: Tensor | None = None) -> Tensor:
+def draw_grid(like: Tensor, jitter: Jitter, symmetries: Symmetries, pivot: Tensor | None = None) -> Tensor:
     """A `grid_sample` grid that turns each item about `pivot` (batch, d; offsets from the centre) and shifts it."""
     shape = like.shape[2:]
-    matrices = draw_matrices(len(like), jitter, freedom, like.device)
-    limits = [jitter.shift * size * (axis not in freedom.sided_axes) for axis, size in enumerate(shape)]
+    matrices = draw_matrices(len(like), jitter, symmetries, like.device)
+    limits = [jitter.shift * size * (axis not in symmetries.sided_axes) for axis, size in enumerate(shape)]
     shift = torch.stack([uniform(matrices[:, 0, 0], -limit, limit) for limit in limits], 1)
     pivot = torch.zeros_like(shift) if pivot is None else pivot
     centres = pivot - (matrices @ (pivot + shift)[..., None])[..., 0]

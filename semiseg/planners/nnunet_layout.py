@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from semiseg.files import write_json
 
@@ -22,5 +21,12 @@ def nnunet_layout(files: dict[str, Any]) -> Iterator[None]:
         for name, content in files.items():
             write_json(Path(root, name), content)
         variables["nnUNet_wandb_enabled"] = "0"
-        with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(io.StringIO()):
-            yield
+        before = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                yield
+        finally:
+            for name in variables:
+                del os.environ[name]
+            os.environ.update(before)

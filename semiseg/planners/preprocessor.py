@@ -1,10 +1,10 @@
+"""Bringing a scan to a model's orientation, intensities and spacing."""
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from nnunetv2.preprocessing.cropping.cropping import create_nonzero_mask
 from nnunetv2.preprocessing.normalization import default_normalization_schemes as schemes
-from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 
 from semiseg.errors import SemisegError
 from semiseg.images.geometry import MAX_VOXELS, Orientation, bounding_box
@@ -31,11 +31,10 @@ class Placement:
         return [part.stop - part.start for part in self.box]
 
 
-class Preprocessor(DefaultPreprocessor):
+class Preprocessor:
     """nnU-Net's steps on arrays from our reader. An image is processed without its mask, so no label shows in it."""
 
     def __init__(self, plans: dict[str, Any], configuration: str) -> None:
-        super().__init__(verbose=False)
         self.plans, self.plan = plans, plans["configurations"][configuration]
         self.of_pictures = plans["image_reader_writer"] != "SimpleITKIOWithReorient"
 
@@ -64,7 +63,11 @@ class Preprocessor(DefaultPreprocessor):
     def image(self, scan: Scan, placement: Placement) -> np.ndarray:
         """Oriented, cropped, normalised and resampled. CT channels stay in Hounsfield units until `window`."""
         data = placement.orientation.apply(scan.voxels)[:, *placement.box].astype(np.float32, order="C")
-        inside = create_nonzero_mask(data).astype(np.int8) - 1 if any(self.plan["use_mask_for_norm"]) else None
+        inside = None
+        if any(self.plan["use_mask_for_norm"]):
+            from nnunetv2.preprocessing.cropping.cropping import create_nonzero_mask  # late: it is slow to import
+
+            inside = create_nonzero_mask(data).astype(np.int8) - 1
         for channel, scheme in enumerate(self.plan["normalization_schemes"]):
             if scheme != "CTNormalization":
                 normalization = getattr(schemes, scheme)(self.plan["use_mask_for_norm"][channel], {})

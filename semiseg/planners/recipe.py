@@ -1,71 +1,103 @@
 """Sizing a run for its data and its device."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from nnunetv2.experiment_planning.experiment_planners.network_topology import get_pool_and_conv_props
 
-from semiseg.devices import has_bfloat16
+from semiseg.devices import choose_device, compute_dtype, memory_bytes
 from semiseg.errors import SemisegError
 from semiseg.networks.build import describe_network
 from semiseg.planners.anatomy import Anatomy
+from semiseg.records.settings import Settings
 
-# By (has a GPU, dimensions).
-_JOBS = {
-    (True, 2): {"patch": 224, "labeled_batch": 8, "unlabeled_batch": 16, "max_width": 256, "steps": 4000},
-    (True, 3): {"patch": 96, "labeled_batch": 2, "unlabeled_batch": 4, "max_width": 256, "steps": 4000},
-    (False, 2): {"patch": 112, "labeled_batch": 4, "unlabeled_batch": 4, "max_width": 128, "steps": 8000},
-    (False, 3): {"patch": 40, "labeled_batch": 2, "unlabeled_batch": 2, "max_width": 128, "steps": 3000},
-}
-_WITHOUT_GPU = {"learning_rate": 4e-3, "sigma": 2}  # three donors would bury a small patch
+
+@dataclass(frozen=True)
+class RunSize:
+    """The settings that follow the device."""
+
+    patch: int
+    labeled_batch: int
+    unlabeled_batch: int
+    max_width: int
+    steps: int
+    learning_rate: float = 2e-3
+    sigma: int = 4
+
+
+# By dimensions. On a CPU, three donors would bury the small patch.
+GPU_SIZES = {2: RunSize(224, 8, 16, 256, 4000), 3: RunSize(96, 2, 4, 256, 4000)}
+CPU_SIZES = {2: RunSize(112, 4, 4, 128, 8000, 4e-3, 2), 3: RunSize(40, 2, 2, 128, 3000, 4e-3, 2)}
+POOL_SHARE, _STEP_SHARE = 0.25, 0.5  # of the device's memory; the rest is for libraries, validation and the prior
+_ACTIVATIONS = 1000  # values per voxel in a step of UniMatch, the largest main method, so that all get one plan
+_BYTES_PER_CLASS = 100  # per voxel: targets, logits and probabilities
+_SMALLEST_BATCH = {2: 4, 3: 2}
+_SMALLEST_PATCH = {2: 64, 3: 24}
 _THINNEST_VOXELS = 5
 
 
-def device_settings(device: torch.device, dimensions: int) -> dict[str, Any]:
-    settings: dict[str, Any] = dict(_JOBS[device.type == "cuda", dimensions])
-    if device.type != "cuda":
-        settings |= _WITHOUT_GPU
-    if device.type == "cpu" and not has_bfloat16(device):
-        settings["steps"] //= 2  # each takes about twice as long
-    return settings
+def plan_size(device: torch.device, dimensions: int, classes: int) -> RunSize:
+    """The device's usual size, with the batch and then the patch cut down until a step fits in its memory."""
+    size, dtype = (GPU_SIZES if device.type == "cuda" else CPU_SIZES)[dimensions], compute_dtype(device)
+    if device.type == "cpu" and dtype == torch.float32:
+        size = replace(size, steps=size.steps // 2)  # each takes about twice as long
+    return fitted(size, dimensions, classes, dtype, _STEP_SHARE * memory_bytes(device))
 
 
-def describe_job(dimensions: int) -> str:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    job = device_settings(device, dimensions)
+def fitted(size: RunSize, dimensions: int, classes: int, dtype: torch.dtype, memory: float) -> RunSize:
+    batch, patch = _SMALLEST_BATCH[dimensions], _SMALLEST_PATCH[dimensions]
+    while step_bytes(size, dimensions, classes, dtype) > memory:
+        if size.unlabeled_batch > batch:
+            labeled, unlabeled = (max(batch, count // 2) for count in (size.labeled_batch, size.unlabeled_batch))
+            size = replace(size, labeled_batch=labeled, unlabeled_batch=unlabeled)
+        elif size.patch > patch:
+            size = replace(size, patch=size.patch - (16 if size.patch > 64 else 8))
+        else:
+            break
+    return size
+
+
+def step_bytes(size: RunSize, dimensions: int, classes: int, dtype: torch.dtype) -> int:
+    voxels = (size.labeled_batch + size.unlabeled_batch) * size.patch**dimensions
+    return voxels * (_ACTIVATIONS * dtype.itemsize + _BYTES_PER_CLASS * (classes + 1))
+
+
+def describe_job(dimensions: int, classes: int = 1) -> str:
+    size = plan_size(device := choose_device(), dimensions, classes)
     return (
-        f"On this machine ({device.type.upper()}) a run has {job['steps']} steps of {job['labeled_batch']} labelled + "
-        f"{job['unlabeled_batch']} unlabelled patches of up to {'x'.join([str(job['patch'])] * dimensions)} voxels."
+        f"On this machine ({device.type.upper()}) a run has {size.steps} steps of {size.labeled_batch} labelled + "
+        f"{size.unlabeled_batch} unlabelled patches of up to {'x'.join([str(size.patch)] * dimensions)} voxels."
     )
 
 
-def plan_run(plan: dict[str, Any], settings: dict[str, Any], anatomy: Anatomy) -> dict[str, Any]:
+def size_configuration(plan: dict[str, Any], settings: Settings, anatomy: Anatomy) -> dict[str, Any]:
     """A dataset's configuration, completed with the spacing, patch and network of one run."""
     dimensions = len(plan["spacing"])
     spacing = _run_spacing(np.array(plan["spacing"]), settings, anatomy)
     shape = np.array(plan["median_image_size_in_voxels"]) * plan["spacing"] / spacing
-    patch = _patch(shape, spacing, settings["patch"], fit=settings["network"] == "plain" or dimensions == 3)
-    _, strides, kernels, patch, _ = get_pool_and_conv_props(spacing, patch, 4, settings["stages"] - 1)
+    patch = _patch(shape, spacing, settings.patch, fit=settings.network == "plain" or dimensions == 3)
+    _, strides, kernels, patch, _ = get_pool_and_conv_props(spacing, patch, 4, settings.stages - 1)
     if len(strides) < 2:
         raise SemisegError(f"The scans are only about {shape.round().tolist()} voxels, too few to train on.")
-    widths = [min(settings["width"] * 2**stage, settings["max_width"]) for stage in range(len(strides))]
+    widths = [min(settings.width * 2**stage, settings.max_width) for stage in range(len(strides))]
     return plan | {
         "spacing": spacing.tolist(),
         "median_image_size_in_voxels": shape.tolist(),
         "patch_size": [int(size) for size in patch],
-        "batch_size": settings["labeled_batch"] + settings["unlabeled_batch"],
+        "batch_size": settings.labeled_batch + settings.unlabeled_batch,
         "batch_dice": True,
-        "architecture": describe_network(settings["network"], widths, kernels, strides),
+        "architecture": describe_network(settings.network, widths, kernels, strides),
     }
 
 
-def _run_spacing(spacing: np.ndarray, settings: dict[str, Any], anatomy: Anatomy) -> np.ndarray:
+def _run_spacing(spacing: np.ndarray, settings: Settings, anatomy: Anatomy) -> np.ndarray:
     """Coarser than the dataset's if a patch could not hold the anatomy, but fine enough for its thinnest class."""
     finest = spacing.min()
-    holds_anatomy = np.exp(np.log(anatomy.extent[-len(spacing) :]).mean()) / (0.9 * settings["patch"])
-    zoom = settings["coarsen"] or min(holds_anatomy, anatomy.thickness / _THINNEST_VOXELS) / finest
-    return np.maximum(spacing, finest * zoom) if settings["coarsen"] or zoom > 1.25 else spacing
+    holds_anatomy = np.exp(np.log(anatomy.extent[-len(spacing) :]).mean()) / (0.9 * settings.patch)
+    zoom = settings.coarsen or min(holds_anatomy, anatomy.thickness / _THINNEST_VOXELS) / finest
+    return np.maximum(spacing, finest * zoom) if settings.coarsen or zoom > 1.25 else spacing
 
 
 def _patch(shape: np.ndarray, spacing: np.ndarray, edge: int, fit: bool) -> np.ndarray:

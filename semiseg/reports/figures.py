@@ -7,6 +7,9 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from semiseg.records.history import Epoch
+
+_LOSS = "Loss on labelled patches"
 Colour = tuple[float, ...]
 matplotlib.rcParams["text.parse_math"] = False  # a class name with $ signs is text
 
@@ -22,22 +25,24 @@ def as_png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def draw_curves(history: list[dict[str, Any]], names: Sequence[str], colours: Sequence[Colour]) -> bytes:
-    titles = {
-        "labelled loss": "Loss on labelled patches",
-        "validation Dice": "Dice on validation patches",
-        "share": "Share of pseudo-labelled voxels",
-        "kept": "Pseudo-labels confident enough to keep",
+def draw_curves(history: list[Epoch], names: Sequence[str], colours: Sequence[Colour]) -> bytes:
+    curves: dict[str, list[Any]] = {
+        _LOSS: [epoch.means.get("labelled loss") for epoch in history],
+        "Dice on validation patches": [epoch.validation_dice for epoch in history],
+        "Share of pseudo-labelled voxels": [epoch.pseudo_share for epoch in history],
+        "Pseudo-labels confident enough to keep": [epoch.pseudo_kept for epoch in history],
     }
-    series = {key: [record for record in history if key in record] for key in titles}
-    series = {key: records for key, records in series.items() if records}
+    series = {
+        title: {e.step: v for e, v in zip(history, values) if v} for title, values in curves.items() if any(values)
+    }
     figure, panels = new_figure(max(len(series), 1), 3.2, 2.6)
-    for axes, (key, records) in zip(panels, series.items()):
-        steps, is_loss = [record["step"] for record in records], key == "labelled loss"
-        for index, values in enumerate(zip(*(record[key] for record in records))):
-            colour = "0.25" if is_loss else [0.8 * part for part in colours[index]]
-            axes.plot(steps, values, ".-", markersize=3, color=colour, label=None if is_loss else names[index])
-        axes.set_title(titles[key], fontsize=10)
+    for axes, (title, by_step) in zip(panels, series.items()):
+        for index, values in enumerate(zip(*by_step.values())):
+            colour, label = (
+                ("0.25", None) if title == _LOSS else ([0.8 * part for part in colours[index]], names[index])
+            )
+            axes.plot(list(by_step), values, ".-", markersize=3, color=colour, label=label)
+        axes.set_title(title, fontsize=10)
         axes.set(xlabel="step", ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
     if len(series) > 1 and len(names) <= 12:

@@ -1,36 +1,36 @@
 """What SM²C's mixed images and AAAFPM's noise map look like on a user's own scans."""
 
+import numpy as np
 import torch
 from acvl_utils.cropping_and_padding.bounding_boxes import crop_and_pad_nd
 from torch import Tensor
 
-from semiseg.engine.spots import find_spots
 from semiseg.images.io import read_scan
 from semiseg.images.types import Source
 from semiseg.inference.model import Model
-from semiseg.inference.model_files import freedom_of
-from semiseg.inference.windows import Windows
+from semiseg.inference.sliding_window import SlidingWindow
 from semiseg.perturbations import sm2c
 from semiseg.perturbations.features import distinctiveness
 from semiseg.perturbations.intensity import resize
 from semiseg.perturbations.patches import Patches
+from semiseg.perturbations.spatial import Symmetries
 from semiseg.reports.figures import as_png, new_figure
 from semiseg.reports.overlays import draw_slice
+from semiseg.sampling.anchors import class_locations
 
 
 @torch.no_grad()
-def draw_mechanisms(model: Model, sources: list[Source]) -> bytes:
-    windows, heads = model.windows, model.heads
-    patches = [_patch(windows, torch.from_numpy(model.preprocess(read_scan(s))[0].inputs[0][1])) for s in sources]
-    image = torch.stack((patches * 4)[:4]).to(windows.device)
-    skips = windows.network.encoder(image.to(windows.dtype))
-    target, confidence = heads.hard(heads.probabilities(windows.network.decoder(skips).float()))
+def draw_mechanisms(model: Model, source: Source) -> bytes:
+    window, label_space = model.window, model.label_space
+    image = _patches(window, torch.from_numpy(model.preprocess(read_scan(source))[0].inputs[0][1])).to(window.device)
+    skips = window.network.skips(image.to(window.dtype))
+    target, confidence = label_space.hard(label_space.probabilities(window.network.decode(skips).float()))
     plain = Patches(image, target, confidence)
-    sigma, freedom = model.training["settings"].get("sigma", 4), freedom_of(model.plans)
+    sigma, symmetries = model.info.settings.method.get("sigma", 4), Symmetries.of(model.plans)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         plain = plain.map(Tensor.cpu)
-        mixed = sm2c.paste_objects(plain, sigma, heads.foreground, sm2c.FAST_CHANCE, sm2c.FAST_JITTER, freedom)
+        mixed = sm2c.paste_objects(plain, sigma, label_space.foreground, sm2c.FAST_CHANCE, sm2c.FAST_JITTER, symmetries)
     noise = 1 - resize(distinctiveness(skips, skips[1].shape[2:]), image.shape[2:]).cpu()
 
     def tiled(tensor: Tensor) -> Tensor:
@@ -39,7 +39,9 @@ def draw_mechanisms(model: Model, sources: list[Source]) -> bytes:
 
     figure, panels = new_figure(3, 3.3, 3.4)
     for axes, shown, title in zip(panels, (plain, mixed), ("Four patches, pseudo-labelled", "Mixed by SM²C")):
-        draw_slice(axes, tiled(shown.image)[0].numpy(), [heads.indices(tiled(shown.target)).numpy()], model.labels)
+        draw_slice(
+            axes, tiled(shown.image)[0].numpy(), [label_space.indices(tiled(shown.target)).numpy()], model.labels
+        )
         axes.set_title(title, fontsize=10)
     figure.colorbar(panels[2].imshow(tiled(noise)[0], cmap="magma", vmin=0, vmax=1), shrink=0.7)
     panels[2].set_title("AAAFPM (reconstruction): noise strength", fontsize=10)
@@ -47,10 +49,14 @@ def draw_mechanisms(model: Model, sources: list[Source]) -> bytes:
     return as_png(figure)
 
 
-def _patch(windows: Windows, image: Tensor) -> Tensor:
-    """A training patch around the predicted foreground."""
-    spots = find_spots(windows.indices(image))
-    centre = spots.reshape(-1, 3).mean(0) if len(spots) else [size / 2 for size in image.shape[1:]]
-    starts = [round(middle - (size - 1) / 2) for middle, size in zip(centre, windows.patch)]
-    patch = crop_and_pad_nd(image, [[start, start + size] for start, size in zip(starts, windows.patch)])
-    return patch[:, 0] if windows.dimensions == 2 else patch
+def _patches(window: SlidingWindow, image: Tensor) -> Tensor:
+    """Four training patches around the predicted foreground."""
+    found = class_locations(window.indices(image)).reshape(-1, 3)
+    centres = (
+        found[np.linspace(0, len(found) - 1, 4, dtype=int)] if len(found) else [np.array(image.shape[1:]) // 2] * 4
+    )
+    boxes = [
+        [[start, start + size] for start, size in zip(c - np.array(window.patch) // 2, window.patch)] for c in centres
+    ]
+    patches = torch.stack([crop_and_pad_nd(image, box) for box in boxes])
+    return patches[:, :, 0] if window.dimensions == 2 else patches

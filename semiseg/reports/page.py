@@ -3,44 +3,47 @@
 import base64
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 
 from semiseg.evaluation.scores import Scores
 from semiseg.images.slicer import colour
-from semiseg.inference.model import Model
+from semiseg.records.comparison import Row
+from semiseg.records.plans import Plans
+from semiseg.records.training import RunRecord
 from semiseg.reports import summaries, tables
 from semiseg.reports.figures import draw_curves
 
 _OPTIMISERS = {"muon": "Muon (AdamW for the other parameters)", "adamw": "AdamW", "sgd": "SGD with momentum"}
 
 
-@dataclass
+Picture = tuple[str, bytes]  # a caption and a PNG
+
+
+@dataclass(frozen=True)
 class Content:
     name: str
-    record: dict[str, Any]
-    model: Model
+    record: RunRecord
+    plans: Plans
     role: str  # of the patients behind `scores`
     scores: Scores
-    predicted: list[dict[str, Any]]
-    scored_pictures: list[tuple[str, bytes]] = field(default_factory=list)
-    predicted_pictures: list[tuple[str, bytes]] = field(default_factory=list)
+    predicted: list[Row]
+    scored_pictures: list[Picture] = field(default_factory=list)
+    predicted_pictures: list[Picture] = field(default_factory=list)
     mechanisms: bytes | None = None
     missing_pictures: str | None = None
 
 
 def render(content: Content) -> str:
-    record, model = content.record, content.model
+    record, info = content.record, content.plans.info
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["png"] = lambda picture: f"data:image/png;base64,{base64.b64encode(picture).decode()}"
-    colours = [colour(index, label) for index, label in enumerate(model.labels)]
-    curve_names = list(model.training["regions"]) or [label.title for label in model.labels]
-    comparison = record.get("comparison")
+    colours = [colour(index, label) for index, label in enumerate(info.labels)]
+    curve_names, comparison = info.target_names, record.comparison
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
         vars(content),
         legend=[
-            (label.title, bytes(round(255 * part) for part in own).hex()) for label, own in zip(model.labels, colours)
+            (label.title, bytes(round(255 * part) for part in own).hex()) for label, own in zip(info.labels, colours)
         ],
         dice=tables.number(content.scores.mean()),
         patients=len({row["patient"] for row in content.scores.rows}),
@@ -49,14 +52,14 @@ def render(content: Content) -> str:
         convention=tables.CONVENTION,
         nothing_held_out=summaries.NOTHING_HELD_OUT,
         comparison=comparison and summaries.describe_comparison(comparison),
-        comparison_table=comparison and tables.comparison_table(comparison["classes"]),
+        comparison_table=comparison and tables.comparison_table(comparison.classes),
         predicted_table=_predicted_table(content.predicted),
         doubtful=sum(bool(row["needs_a_look"]) for row in content.predicted),
-        curves=draw_curves(record["history"], curve_names, colours * len(curve_names)),
-        methods=_methods(record, model),
+        curves=draw_curves(record.history, curve_names, colours * len(curve_names)),
+        methods=_methods(record, content.plans),
         settings=[
             ["setting", "value"],
-            *([key, str(value)] for key, value in (record["settings"] | record["versions"]).items()),
+            *([key, str(value)] for key, value in (record.settings.by_name() | record.versions).items()),
         ],
     )
 
@@ -71,7 +74,7 @@ def _case_table(scores: Scores) -> tables.Table:
     ]
 
 
-def _predicted_table(rows: list[dict[str, Any]]) -> tables.Table:
+def _predicted_table(rows: list[Row]) -> tables.Table:
     volumes = list(dict.fromkeys(column for row in rows for column in row if column.endswith(" ml")))
     return [["case", "quality", *volumes, "needs a look because"]] + [
         [row["case"], *(f"{row.get(column, 0):.2f}" for column in ("quality", *volumes)), row["needs_a_look"]]
@@ -79,24 +82,24 @@ def _predicted_table(rows: list[dict[str, Any]]) -> tables.Table:
     ]
 
 
-def _methods(record: dict[str, Any], model: Model) -> str:
-    settings, versions, windows = record["settings"], record["versions"], model.windows
-    unlabeled, patch = record["unlabeled_scans"], " × ".join(map(str, windows.patch[-windows.dimensions :]))
-    cleaned = [label.title for label, limit in zip(model.labels, model.training["speck_limits"]) if limit]
+def _methods(record: RunRecord, plans: Plans) -> str:
+    settings, versions, info = record.settings, record.versions, plans.info
+    unlabeled, patch = record.unlabeled_scans, " × ".join(map(str, plans.patch))
+    cleaned = [label.title for label, limit in zip(info.labels, info.speck_limits) if limit]
     return (
         f"Scans were segmented with semiseg {versions['semiseg']} on nnU-Net {versions['nnunetv2']} (Isensee et al., "
-        f"2021), after resampling to {' × '.join(f'{step:.3g}' for step in windows.spacing)} mm. "
-        f"A {windows.dimensions}D U-Net with batch normalisation was trained with {record['trainer']} "
-        f"({record['reference']}) on {record['labeled_scans']} labelled scans "
-        f"of {len(record['patients']['labeled'])} patients"
+        f"2021), after resampling to {' × '.join(f'{step:.3g}' for step in plans.spacing)} mm. "
+        f"A {len(plans.patch)}D U-Net with batch normalisation was trained with {record.trainer} "
+        f"({record.reference}) on {record.labeled_scans} labelled scans "
+        f"of {len(record.patients.labeled)} patients"
         + f" and {unlabeled} unlabelled scans" * bool(unlabeled)
-        + f", for {settings['steps']} steps of {settings['labeled_batch']} labelled"
-        + f" and {settings['unlabeled_batch']} unlabelled" * bool(unlabeled)
-        + f" patches of {patch} voxels, with {_OPTIMISERS[settings['optimizer']]} at a peak rate of "
-        f"{settings['learning_rate']:g} (seed {record['identity']['seed']}; {record['device']})."
-        + " Predictions were averaged over mirrored views." * bool(model.training["mirror_axes"])
+        + f", for {settings.steps} steps of {settings.labeled_batch} labelled"
+        + f" and {settings.unlabeled_batch} unlabelled" * bool(unlabeled)
+        + f" patches of {patch} voxels, with {_OPTIMISERS[settings.optimizer]} at a peak rate of "
+        f"{settings.learning_rate:g} (seed {record.identity.seed}; {record.device})."
+        + " Predictions were averaged over mirrored views." * bool(info.mirror_axes)
         + f" Small stray components were removed for {', '.join(cleaned)}, as chosen on validation patients."
         * bool(cleaned)
         + " Data was split by patient, and scores were computed on each scan's original grid."
-        * bool(record["patients"]["val"] or record["patients"]["test"] or "comparison" in record)
+        * bool(record.patients.val or record.patients.test or record.comparison)
     )

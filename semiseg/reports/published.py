@@ -1,9 +1,8 @@
 """Mean Dice (%) as published, to print beside ours. Nothing is tuned by these."""
 
-from typing import Any
-
+from semiseg.records.settings import COMMON
+from semiseg.records.training import RunRecord
 from semiseg.trainers import MODULES, find_trainer
-from semiseg.trainers.options import COMMON
 
 # By dataset, then by method with the settings that differ from its defaults, then by labelled patients.
 # From the SM²C paper, except UniMatch and UAMT (UniMatch's repository) and AAAFPF (its supplement).
@@ -18,9 +17,10 @@ _PUBLISHED: dict[str, dict[str, dict[int, float]]] = {
         "MPLSM2C mix=cowmix": {3: 69.11, 7: 86.45},
         "MPLSM2C mix=classmix": {3: 76.48, 7: 89.34},
         "MPLSM2C jitter=False paste=False": {7: 84.20},
-        "MPLSM2C jitter=False mosaic=False": {7: 87.82},
+        "MPLSM2C jitter=False mosaic=False unlabeled_batch=6": {7: 87.82},
         "MPLSM2C jitter=False": {7: 88.70},
-        "MPLSM2C mosaic=False": {7: 88.42},
+        "MPLSM2C mosaic=False unlabeled_batch=6": {7: 88.42},
+        "MPLSM2C mosaic=False": {7: 83.75},  # the tiles as a larger batch: Table 5's control
         "MPLSM2C sigma=1": {7: 84.20},
         "MPLSM2C sigma=2": {7: 89.82},
         "MPLSM2C sigma=3": {7: 88.49},
@@ -67,13 +67,14 @@ _PUBLISHED: dict[str, dict[str, dict[int, float]]] = {
 }
 
 
-def published_dice(record: dict[str, Any], settings: dict[str, Any]) -> float | None:
-    """`settings` are those that the user gave."""
-    trainer = record["identity"]["trainer"]
-    if trainer not in MODULES:
+def published_dice(record: RunRecord) -> float | None:
+    identity, settings = record.identity, record.settings
+    if identity.trainer not in MODULES:
         return None
-    method = find_trainer(trainer)
+    method = find_trainer(identity.trainer)
     usual = {key: method.paper.get(key, option.default) for key, option in method.options.items() if key not in COMMON}
-    changes = sorted(f"{key}={settings[key]}" for key in usual if settings.get(key, usual[key]) != usual[key])
-    figures = _PUBLISHED.get(record["dataset"].casefold(), {}).get(" ".join([trainer, *changes]), {})
-    return figures.get(len(record["patients"]["labeled"]))
+    changes = [f"{key}={settings[key]}" for key in identity.given if key in usual and settings[key] != usual[key]]
+    if "mosaic=False" in changes and "unlabeled_batch" in identity.given:
+        changes.append(f"unlabeled_batch={settings.unlabeled_batch}")
+    figures = _PUBLISHED.get(record.dataset.casefold(), {}).get(" ".join([identity.trainer, *changes]), {})
+    return figures.get(len(record.patients.labeled))

@@ -1,9 +1,9 @@
-"""Tables as plain text, Markdown and LaTeX."""
+"""Tables as plain text and Markdown."""
 
 import re
-from typing import Any
 
 from semiseg.evaluation.scores import Scores, is_defined
+from semiseg.records.comparison import Difference
 
 Table = list[list[str]]  # the first row is the header
 
@@ -17,11 +17,10 @@ COLUMNS = {
     "paper_asd_voxels": "ASD vox*",
 }
 CONVENTION = "* The papers' convention: voxels, one-way ASD, and 0 for an empty prediction."
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 
 
-def number(value: float, metric: str = "dice") -> str:
-    return f"{value * (100 if '%' in COLUMNS[metric] else 1):.2f}" if is_defined(value) else "-"
+def number(value: float | None, metric: str = "dice") -> str:
+    return f"{value * (100 if '%' in COLUMNS[metric] else 1):.2f}" if value is not None and is_defined(value) else "-"
 
 
 def scores_table(scores: Scores) -> Table:
@@ -42,19 +41,15 @@ def describe_scores(scores: Scores) -> str:
     return "\n".join(lines)
 
 
-def comparison_table(comparison: dict[str, dict[str, Any]]) -> Table:
-    header = ["class", "with unlabelled", "labelled only", "difference", "95% interval", "verdict"]
-    return [header] + [
-        [
-            name,
-            number(row["semi"]),
-            number(row["baseline"]),
-            f"{100 * row['difference']:+.2f}",
-            f"{100 * row['low']:+.2f} to {100 * row['high']:+.2f}",
-            row["verdict"],
-        ]
-        for name, row in comparison.items()
+def comparison_table(classes: dict[str, Difference]) -> Table:
+    return [["class", "with unlabelled", "labelled only", "difference", "95% interval", "verdict"]] + [
+        [name, number(each.method), number(each.baseline), *difference_cells(each), each.verdict]
+        for name, each in classes.items()
     ]
+
+
+def difference_cells(difference: Difference) -> tuple[str, str]:
+    return f"{100 * difference.mean:+.2f}", f"{100 * difference.low:+.2f} to {100 * difference.high:+.2f}"
 
 
 def as_text(table: Table) -> str:
@@ -65,14 +60,3 @@ def as_text(table: Table) -> str:
 def as_markdown(table: Table) -> str:
     header, *rows = ([re.sub(r"([\\|<>*_`\[\]&])", r"\\\1", cell) for cell in row] for row in table)
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
-
-
-def as_latex(table: Table) -> str:
-    def escape(cell: str) -> str:
-        return re.sub(r"[\\~^±&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), cell)
-
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in table)
-    columns = "l" + "r" * (len(table[0]) - 1)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", "\\end{tabular}\n"]
-    )

@@ -1,4 +1,4 @@
-"""The training methods: one nnUNetTrainer base class, and one short file per method."""
+"""The training methods: the base class `Trainer`, and one short file per method."""
 
 import importlib
 import runpy

@@ -3,12 +3,17 @@ from torch import Tensor
 
 from semiseg.networks.extractor import Extractor
 from semiseg.perturbations.features import adaptive_noise, distinctiveness
+from semiseg.records.settings import Settings
 from semiseg.trainers.options import Option
 from semiseg.trainers.unimatch import UniMatch
 
 
 class AAAFPF(UniMatch):
-    """UniMatch with AAAFPM: at one skip, noise that spares distinctive voxels takes the place of dropout."""
+    """UniMatch with AAAFPM: at one skip, noise that spares distinctive voxels takes the place of dropout.
+
+    L is UniMatch's. The skip gets noise of std sigma_max · (1 - distinctiveness), which we reconstructed from the
+    AAAFPF supplement.
+    """
 
     reference = "the AAAFPF supplement; we have neither its main text nor its code"
     caveat = "reconstruction"
@@ -18,6 +23,13 @@ class AAAFPF(UniMatch):
         "fixed_noise": Option(False, "sigma_max everywhere (BGN)"),
         "extractor": Option("encoder", "the network's own, or a timm model to download, such as convnextv2_tiny"),
     }
+
+    @classmethod
+    def without_effect(cls, settings: Settings) -> dict[str, str]:
+        unused = super().without_effect(settings)
+        if settings["no_dropout_stage"] == settings["stage"]:
+            unused["no_dropout_stage"] = "that skip gets noise, and no dropout anyway"
+        return unused | ({"extractor": "fixed_noise is true"} if settings["fixed_noise"] else {})
 
     def build(self) -> None:
         super().build()

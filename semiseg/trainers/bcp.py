@@ -1,18 +1,22 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from semiseg.engine.optimiser import follow
+from semiseg.engine.ema import ema_update, frozen_copy
 from semiseg.perturbations.components import largest_component
 from semiseg.perturbations.mixes import box_mask
 from semiseg.perturbations.patches import Patches, join
-from semiseg.trainers.base import Losses, Trainer, frozen_copy
+from semiseg.records.checkpoint import Stage
+from semiseg.records.settings import Settings
+from semiseg.trainers.base import Losses, Trainer
 from semiseg.trainers.options import COMMON, PAPER, Option
 
 
 class BCP(Trainer):
-    """Bidirectional copy-paste: a labelled box goes into an unlabelled image, and the other way round."""
+    """Bidirectional copy-paste: a labelled box goes into an unlabelled image, and the other way round.
+
+    L = the sum over the four regions of (CE + Dice) / 2, times pseudo_weight where the labels are the teacher's
+    (Bai et al., 2023).
+    """
 
     reference = "Bai et al., 2023"
     options = COMMON | {
@@ -25,18 +29,18 @@ class BCP(Trainer):
     paper = PAPER | {"steps": 40000, "pretraining": 0.25}
 
     @classmethod
-    def unlabeled_multiple(cls, settings: dict[str, Any]) -> int:
+    def unlabeled_multiple(cls, settings: Settings) -> int:
         return 2
 
     def build(self) -> None:
         super().build()
         self.teacher = frozen_copy(self.student).eval()
 
-    def on_pretraining_end(self) -> None:
-        follow(self.teacher, self.student, decay=0)
+    def on_stage_start(self, stage: Stage) -> None:
+        ema_update(self.teacher, self.student, decay=0)
 
     def after_update(self) -> None:
-        follow(self.teacher, self.student, self.recent(0.99))
+        ema_update(self.teacher, self.student, self.recent(0.99))
 
     def labeled_losses(self, labeled: Patches) -> Losses:
         return super().labeled_losses(labeled.paste(labeled.rolled(1), self.box(labeled.image)))
@@ -65,7 +69,7 @@ class BCP(Trainer):
 
     def cleaned(self, pseudo: Patches) -> Patches:
         choice = self.settings["largest_component"]
-        if choice == "off" or (choice == "auto" and not self.plans["semiseg"]["single_objects"]):
+        if choice == "off" or (choice == "auto" and not self.plans.info.single_objects):
             return pseudo
         objects = largest_component(pseudo.target[:, self.heads.foreground])
         background = [] if self.heads.regions else [1 - objects.sum(1, keepdim=True)]

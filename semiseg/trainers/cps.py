@@ -6,7 +6,10 @@ from semiseg.trainers.base import Losses, RampedTrainer
 
 
 class CPS(RampedTrainer):
-    """Cross pseudo supervision: two differently initialised networks learn each other's hard labels."""
+    """Cross pseudo supervision: two differently initialised networks learn each other's hard labels.
+
+    For each, L = L_sup + w(t) · CE(f(u), the other's hard labels), from Chen et al., 2021.
+    """
 
     reference = "Chen et al., 2021, as in SSL4MIS"
 

@@ -1,16 +1,18 @@
-from typing import Any
-
 from torch import Tensor, nn
 
 from semiseg.errors import SemisegError
 from semiseg.networks.swin import SwinUNet
 from semiseg.perturbations.patches import Patches
+from semiseg.records.settings import Settings
 from semiseg.trainers.cps import CPS
 from semiseg.trainers.options import PAPER, Option
 
 
 class CrossTeaching(CPS):
-    """CPS between the U-Net, which is exported, and a Swin-UNet, with Dice on each other's labels."""
+    """CPS between the U-Net, which is exported, and a Swin-UNet (Luo et al., 2022).
+
+    For each, L = L_sup + w(t) · Dice(f(u), the other's hard labels).
+    """
 
     reference = "Luo et al., 2022"
     options = CPS.options | {
@@ -20,20 +22,18 @@ class CrossTeaching(CPS):
     paper = PAPER | {"patch": 224, "labeled_batch": 8, "unlabeled_batch": 8, "transformer_width": 96}
 
     @classmethod
-    def title(cls, settings: dict[str, Any]) -> str:
+    def title(cls, settings: Settings) -> str:
         caveats = ["small"] * (settings["transformer_width"] < 96) + ["not pretrained"] * (not settings["pretrained"])
         return f"{cls.__name__} (Swin-UNet {', '.join(caveats)})" if caveats else cls.__name__
 
     @classmethod
-    def validate(cls, settings: dict[str, Any]) -> None:
+    def validate(cls, settings: Settings) -> None:
         if settings["transformer_width"] % 32 or (settings["pretrained"] and settings["transformer_width"] != 96):
             raise SemisegError("transformer_width must be 32, 64 or 96, and 96 with pretrained=true.")
 
     def new_partner(self) -> nn.Module:
         width, pretrained = self.settings["transformer_width"], self.settings["pretrained"]
-        network = SwinUNet(
-            len(self.plans["channel_names"]), self.heads.count, self.plan["patch_size"], width, pretrained
-        )
+        network = SwinUNet(len(self.plans.channels), self.heads.count, self.plans.patch, width, pretrained)
         return network.to(self.device)
 
     def cross_loss(self, logits: Tensor, others: Patches) -> Tensor:

@@ -7,7 +7,11 @@ from semiseg.trainers.options import PAPER
 
 
 class EMASM2C(MixingTrainer):
-    """The default. A weight-averaged teacher labels clean images, and the student learns them mixed by SM²C."""
+    """The default. A weight-averaged teacher labels clean images, and the student learns them mixed by SM²C.
+
+    L = L_sup + w(t) · (CE + Dice)(student(mix(u)), mix(q)) / 2, over the voxels where the teacher's hard labels q
+    reach the threshold. It joins the SM²C paper's mix to the teacher of Tarvainen and Valpola, 2017.
+    """
 
     reference = "ours, from SM²C and Mean Teacher"
     fast = {"mosaic": False, "pretraining": 0.15}

@@ -8,7 +8,10 @@ from semiseg.trainers.options import COMMON, PAPER, Option
 
 
 class FixMatch(Trainer):
-    """One network labels the weak view and learns a strong one: UniMatch with a single stream."""
+    """One network labels the weak view and learns a strong one: UniMatch with a single stream (Sohn et al., 2020).
+
+    L = (L_sup + Dice(f(strong(u)), q)) / 2, over the voxels where the weak view's hard labels q reach the threshold.
+    """
 
     reference = "Sohn et al., 2020"
     options = COMMON | {

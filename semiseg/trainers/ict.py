@@ -1,22 +1,24 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from semiseg.perturbations.patches import Patches
+from semiseg.records.settings import Settings
 from semiseg.trainers.base import Losses, RampedTrainer, squared_error
 from semiseg.trainers.mean_teacher import MeanTeacher
 from semiseg.trainers.options import Option
 
 
 class ICT(MeanTeacher):
-    """Interpolation consistency: a blend of two images should give the same blend of the teacher's probabilities."""
+    """Interpolation consistency: a blend of two images should give the same blend of the teacher's probabilities.
+
+    L = L_sup + w(t) · MSE(student(λa + (1 - λ)b), λ teacher(a) + (1 - λ) teacher(b)), from Verma et al., 2019.
+    """
 
     reference = "Verma et al., 2019, as in SSL4MIS"
     options = RampedTrainer.options | {"alpha": Option(0.2, "blends are drawn from Beta(alpha, alpha)", 0.01, 100)}
 
     @classmethod
-    def unlabeled_multiple(cls, settings: dict[str, Any]) -> int:
+    def unlabeled_multiple(cls, settings: Settings) -> int:
         return 2
 
     def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:

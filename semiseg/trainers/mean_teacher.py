@@ -1,14 +1,17 @@
 from torch import Tensor
 
-from semiseg.engine.optimiser import follow
+from semiseg.engine.ema import ema_update, frozen_copy
 from semiseg.perturbations.intensity import input_noise
 from semiseg.perturbations.patches import Patches
-from semiseg.trainers.base import Losses, RampedTrainer, frozen_copy, squared_error
+from semiseg.trainers.base import Losses, RampedTrainer, squared_error
 from semiseg.trainers.options import Option
 
 
 class MeanTeacher(RampedTrainer):
-    """The student matches its weight average's probabilities on a noisy copy."""
+    """The student matches its weight average's probabilities on a noisy copy (Tarvainen and Valpola, 2017).
+
+    L = L_sup + w(t) · MSE(student(u), teacher(u + noise))
+    """
 
     reference = "Tarvainen and Valpola, 2017, as in SSL4MIS"
     options = RampedTrainer.options | {"input_noise": Option(0.1, "the teacher's input noise, of the image's range")}
@@ -18,7 +21,7 @@ class MeanTeacher(RampedTrainer):
         self.teacher = frozen_copy(self.student)  # stays in training mode
 
     def after_update(self) -> None:
-        follow(self.teacher, self.student, self.decay(), buffers=False)
+        ema_update(self.teacher, self.student, self.decay(), buffers=False)
 
     def noisy_teacher(self, image: Tensor) -> Tensor:
         return self.predict(self.teacher, input_noise(image, self.settings["input_noise"]))

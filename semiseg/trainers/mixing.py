@@ -1,12 +1,11 @@
 """The mixed view of the SM²C paper, with each of its ablations as an option."""
 
-from typing import Any
-
 from semiseg.errors import SemisegError
 from semiseg.perturbations import mixes, sm2c
 from semiseg.perturbations.intensity import colour_jitter, input_noise
 from semiseg.perturbations.patches import Patches
 from semiseg.perturbations.spatial import draw_grid, warp
+from semiseg.records.settings import Settings
 from semiseg.trainers.base import Trainer
 from semiseg.trainers.options import COMMON, Option
 
@@ -26,22 +25,34 @@ class MixingTrainer(Trainer):
     }
 
     @classmethod
-    def unlabeled_multiple(cls, settings: dict[str, Any]) -> int:
+    def unlabeled_multiple(cls, settings: Settings) -> int:
         return 4 if settings["mix"] == "sm2c" and settings["mosaic"] else 1
 
     @classmethod
-    def validate(cls, settings: dict[str, Any]) -> None:
+    def validate(cls, settings: Settings) -> None:
         if settings["mix"] == "sm2c" and settings["jitter"] and not settings["paste"]:
             raise SemisegError("SM²C's jitter (part 3) needs its paste (part 2). Set jitter=false too.")
 
+    @classmethod
+    def without_effect(cls, settings: Settings) -> dict[str, str]:
+        unused = super().without_effect(settings)
+        if settings["mix"] != "sm2c":
+            return unused | dict.fromkeys(("mosaic", "paste", "jitter", "sigma"), f"mix is {settings['mix']}")
+        if not settings["paste"]:
+            return unused | {"sigma": "paste is false"}
+        return unused
+
     def mixed(self, patches: Patches) -> Patches:
-        settings, freedom, mix = self.settings, self.batches.freedom, self.settings["mix"]
-        jitter = sm2c.FAST_JITTER if self.is_fast else sm2c.PAPER_JITTER
+        settings, symmetries, mix = self.settings, self.batches.symmetries, self.settings["mix"]
+        is_fast = settings.augmentation == "fast"
+        jitter = sm2c.FAST_JITTER if is_fast else sm2c.PAPER_JITTER
         if settings["deform"]:
-            patches = warp(patches, draw_grid(patches.image, jitter, freedom))
+            patches = warp(patches, draw_grid(patches.image, jitter, symmetries))
         if mix == "sm2c" and settings["paste"]:
-            probability, moves = sm2c.FAST_CHANCE if self.is_fast else None, jitter if settings["jitter"] else None
-            patches = sm2c.paste_objects(patches, settings["sigma"], self.heads.foreground, probability, moves, freedom)
+            probability, moves = sm2c.FAST_CHANCE if is_fast else None, jitter if settings["jitter"] else None
+            patches = sm2c.paste_objects(
+                patches, settings["sigma"], self.heads.foreground, probability, moves, symmetries
+            )
         elif mix in ("cutmix", "cowmix", "classmix"):
             donor = patches.rolled(1)
             masks = {

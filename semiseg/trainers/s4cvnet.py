@@ -1,14 +1,18 @@
 from torch import Tensor
 
-from semiseg.engine.optimiser import follow
+from semiseg.engine.ema import ema_update, frozen_copy
 from semiseg.perturbations.intensity import input_noise
 from semiseg.perturbations.patches import Patches
-from semiseg.trainers.base import Losses, frozen_copy, squared_error
+from semiseg.trainers.base import Losses, squared_error
 from semiseg.trainers.cross_teaching import CrossTeaching
 
 
 class S4CVnet(CrossTeaching):
-    """Cross Teaching, and both learners also match a weight average of the transformer."""
+    """Cross Teaching, and both learners also match a weight average of the transformer (Wang et al., 2022).
+
+    For each, L = L_sup + 7 w(t) · Dice(f(u), the other's hard labels) + w(t) · MSE(f(u), teacher(u + noise)), with
+    a linear w.
+    """
 
     reference = "Wang et al., 2022"
 
@@ -18,7 +22,7 @@ class S4CVnet(CrossTeaching):
         self.also_scored = {"transformer": self.partner, "teacher": self.teacher}
 
     def after_update(self) -> None:
-        follow(self.teacher, self.partner, self.decay(), buffers=False)
+        ema_update(self.teacher, self.partner, self.decay(), buffers=False)
 
     def ramp(self) -> Tensor:
         return self.progress

@@ -3,7 +3,6 @@ import math
 import torch
 from torch import Tensor
 
-from semiseg.networks.reference import add_dropout
 from semiseg.perturbations.patches import Patches
 from semiseg.trainers.base import Losses
 from semiseg.trainers.mean_teacher import MeanTeacher
@@ -11,7 +10,10 @@ from semiseg.trainers.options import Option
 
 
 class UAMT(MeanTeacher):
-    """Mean Teacher on the voxels where several noisy teacher passes agree."""
+    """Mean Teacher on the voxels where several noisy teacher passes agree (Yu et al., 2019).
+
+    L = L_sup + w(t) · Σ m (student(u) - teacher(u + noise))² / (2 Σ m), where m marks voxels of low entropy.
+    """
 
     reference = "Yu et al., 2019, as in SSL4MIS"
     options = MeanTeacher.options | {
@@ -21,8 +23,8 @@ class UAMT(MeanTeacher):
 
     def build(self) -> None:
         super().build()
-        add_dropout(self.student)
-        add_dropout(self.teacher)
+        self.student.add_dropout()
+        self.teacher.add_dropout()
 
     def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
         losses, student = self.student_pass(labeled, unlabeled)

@@ -10,7 +10,11 @@ from semiseg.trainers.options import Option
 
 
 class UniMatch(FixMatch):
-    """The weak view's labels teach three streams: perturbed features, and two strong views."""
+    """The weak view's labels teach three streams: perturbed features, and two strong views (Yang et al., 2023).
+
+    L = (L_sup + 0.5 L_features + 0.25 L_strong1 + 0.25 L_strong2) / 2. Each is a Dice loss against the weak view's
+    confident hard labels.
+    """
 
     reference = "Yang et al., 2023"
     options = FixMatch.options | {"no_dropout_stage": Option(0, "leave this skip without dropout (BWoD)", 0, 8)}
@@ -19,9 +23,9 @@ class UniMatch(FixMatch):
         weak, donors = unlabeled.chunk(2)
         donor, count = self.label_donors(donors), len(labeled.image)
         with self.autocast():
-            skips = self.student.encoder(torch.cat([labeled.image, weak]))
+            skips = self.student.skips(torch.cat([labeled.image, weak]))
         perturbed = self.perturb([skip[count:] for skip in skips], weak)
-        logits = self.logits(self.student.decoder, [torch.cat(pair) for pair in zip(skips, perturbed)])
+        logits = self.logits(self.student.decode, [torch.cat(pair) for pair in zip(skips, perturbed)])
         on_labeled, on_weak, on_features = logits.split([count, len(weak), len(weak)])
         pseudo = self.label(weak, on_weak)
         first, second = self.strong_view(pseudo, donor), self.strong_view(pseudo, donor)
@@ -38,7 +42,7 @@ class UniMatch(FixMatch):
         self.require_stage("no_dropout_stage")
 
     def require_stage(self, option: str) -> None:
-        if self.settings[option] > (stages := len(self.student.encoder.stages)):
+        if self.settings[option] > (stages := self.student.stage_count):
             raise SemisegError(f"{option}={self.settings[option]} is not valid: this network has {stages} stages.")
 
     def perturb(self, skips: list[Tensor], image: Tensor) -> list[Tensor]:

@@ -8,26 +8,22 @@ from semiseg.perturbations.features import element_dropout, feature_noise, peak_
 from semiseg.perturbations.patches import Patches
 from semiseg.trainers.base import Losses, RampedTrainer, as_float
 
-_SCALES = 4
+_PERTURBATIONS = (feature_noise, peak_dropout, partial(element_dropout, rate=0.5))  # of the three coarser heads
 
 
 class URPC(RampedTrainer):
-    """Uncertainty-rectified pyramid consistency: the heads at four scales match their mean."""
+    """Uncertainty-rectified pyramid consistency: the heads at four scales match their mean (Luo et al., 2021).
+
+    L = the heads' mean L_sup + w(t) · the mean over scales of [(p - m)² weighted by exp(-D)] + D, where m is the
+    heads' mean and D = KL(m ‖ p).
+    """
 
     reference = "Luo et al., 2021, as in SSL4MIS"
 
-    def build(self) -> None:
-        super().build()
-        coarse_heads = self.student.decoder.seg_layers[::-1][1:]
-        for head, perturb in zip(coarse_heads, (feature_noise, peak_dropout, partial(element_dropout, rate=0.5))):
-            head.register_forward_pre_hook(lambda _, inputs, perturb=perturb: perturb(inputs[0]))
-
     def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
         count, image = len(labeled.image), torch.cat([labeled.image, self.augmented(unlabeled)])
-        self.student.decoder.deep_supervision = True
         with self.autocast():
-            outputs = self.student(image)[:_SCALES]
-        self.student.decoder.deep_supervision = False
+            outputs = self.student.pyramid(image, _PERTURBATIONS)[: 1 + len(_PERTURBATIONS)]
         outputs = [functional.interpolate(as_float(logits), image.shape[2:]) for logits in outputs]
         scales = [self.heads.probabilities(logits[count:]) for logits in outputs]
         self.watched(scales[0])

@@ -61,11 +61,9 @@ def test_paired_interval_is_over_patients(shift, verdict):
     baseline, noise = np.random.default_rng(0).normal([[[0.8]], [[0]]], 0.02, (2, 6, 2))
     semi = baseline + shift + noise
     rows = [
-        [{"case": f"{p}-{c}", "patient": p, "name": "a", "dice": dice[p, c]} for p, c in np.ndindex(6, 2)]
+        [{"case": f"{p}-{c}", "patient": str(p), "name": "a", "dice": dice[p, c]} for p, c in np.ndindex(6, 2)]
         for dice in (semi, baseline)
     ]
     result = compare(*rows)["a"]
-    assert (result["low"], result["high"]) == pytest.approx(
-        ttest_rel(semi.mean(1), baseline.mean(1)).confidence_interval()
-    )
-    assert result["verdict"] == verdict
+    assert (result.low, result.high) == pytest.approx(ttest_rel(semi.mean(1), baseline.mean(1)).confidence_interval())
+    assert result.verdict == verdict

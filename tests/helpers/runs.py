@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -54,28 +56,51 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
 
 
-def make_setup(prepared, trainer, recipe="fast", configuration=None, **settings):
+@dataclass
+class Setup:
+    """A tiny run, up to where training would begin."""
+
+    cases: object
+    request: object
+
+    @classmethod
+    def small(cls, prepared, trainer, recipe="fast", configuration=None, **settings):
+        from semiseg.jobs.request import Request, parse_options
+        from semiseg.planners.training_set import TrainingSet, first_patients
+        from semiseg.trainers import find_trainer
+
+        method, configuration = find_trainer(trainer), configuration or prepared.plans["default_configuration"][0]
+        given = TINY | {"labeled_batch": 4, "steps": 100} | ({"unlabeled_batch": 4} if method.unlabeled_draws else {})
+        given |= settings | ({} if configuration == "2d" else {"patch": 16})
+        roles = first_patients(prepared, min(3, len(prepared.split["train"])))
+        return cls(TrainingSet(prepared, configuration, roles), Request(method, recipe, parse_options(method, given)))
+
+    @cached_property
+    def plans(self):
+        return self.request.plans(self.cases, self.request.settings(self.cases, device()))
+
+    def trainer(self, on=None):
+        from semiseg.sampling.loading import training_data
+
+        return self.request.method.create(self.plans, training_data(self.cases, self.plans), on or device())
+
+
+def device():
     import torch
 
-    from semiseg.jobs.settings import choose_settings
-    from semiseg.jobs.setup import Roles, Setup
-    from semiseg.trainers import find_trainer
+    return torch.device("cpu")
 
-    method, configuration = find_trainer(trainer), configuration or prepared.plans["default_configuration"][0]
-    given = TINY | {"labeled_batch": 4, "unlabeled_batch": 4, "steps": 100} | settings
-    if configuration != "2d":
-        given["patch"] = 16
-    chosen = choose_settings(method, recipe, given, torch.device("cpu"), int(configuration[0]))
-    return Setup(
-        prepared, configuration, method, Roles.first(prepared, min(3, len(prepared.split["train"]))), chosen, 0
-    )
+
+def shorten_default(monkeypatch, steps):
+    """Make the device's plan a tiny one."""
+    from semiseg.planners.recipe import RunSize
+
+    monkeypatch.setattr("semiseg.jobs.request.plan_size", lambda *_: RunSize(32, 4, 4, 16, steps, 0.01, 2))
 
 
 def make_trainer(prepared, trainer, recipe="fast", **settings):
     """A trainer that is past every warm-up, and one batch for it."""
-    import torch
-
-    made = make_setup(prepared, trainer, recipe, **settings).trainer(torch.device("cpu"))
+    made = Setup.small(prepared, trainer, recipe, **settings).trainer()
     made.progress.fill_(0.5)
     made.rate.fill_(1e-2)
     made.done.fill_(1000)

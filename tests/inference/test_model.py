@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -17,7 +18,8 @@ from helpers.runs import cli, data_of, train, workspace_of
 import semiseg
 from semiseg.datasets.phantom import phantom
 from semiseg.errors import SemisegError
-from semiseg.inference.windows import Windows
+from semiseg.inference.sliding_window import SlidingWindow
+from semiseg.records.storage import stamped
 
 SHAPE, SPACING = (4, 32, 32), (8, 1.5, 1.5)
 
@@ -107,8 +109,8 @@ def test_arrays_and_simpleitk_images_match_files(trained, scans):
 @pytest.mark.parametrize("configuration", ["2d", "3d_fullres"])
 def test_pieces_add_up_to_the_whole(volumes, monkeypatch, configuration):
     """A network that sees one voxel at a time must give the same result however the volume is cut."""
-    monkeypatch.setattr("semiseg.inference.windows._SLAB_VALUES", 50000)
-    windows: Windows = semiseg.Model(train(volumes, configuration, steps=2, settings={"patch": 16})).windows
+    monkeypatch.setattr("semiseg.inference.sliding_window._SLAB_VALUES", 50000)
+    windows: SlidingWindow = semiseg.Model(train(volumes, configuration, steps=2, settings={"patch": 16})).window
     windows.dtype, windows.network = torch.float32, lambda x: torch.cat([x, -x, 2 * x, x * x], 1)
     image = torch.randn(1, 45, 70, 101)
     slabs = list(windows.slabs(image, range(windows.dimensions)))
@@ -155,7 +157,7 @@ def test_without_m_the_newest_run_of_the_only_dataset(trained, stacks, scans):
     for name, dataset, finished in (("old", "A", "2020"), ("new", "A", "2021"), ("other", "B", "2019")):
         shutil.copytree(trained, f"w/runs/{name}")
         Path(f"w/runs/{name}/run.json").write_text(
-            json.dumps(trained.record | {"dataset": dataset, "finished": finished})
+            json.dumps(stamped(replace(trained.record, dataset=dataset, finished=finished)))
         )
         if name == "new":
             assert semiseg.Model(workspace="w").folders[0].name == "new"

@@ -4,17 +4,12 @@ import cc3d
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.ndimage import gaussian_filter
 
-from semiseg.engine.newton_schulz import orthogonalise
-from semiseg.engine.optimiser import Optimiser
-from semiseg.engine.pool import Pool, Volume
-from semiseg.engine.spots import draw_anchors
-from semiseg.inference.heads import Heads
 from semiseg.perturbations import intensity, mixes, sm2c
 from semiseg.perturbations.components import largest_component
 from semiseg.perturbations.patches import Patches
-from semiseg.perturbations.spatial import FAST_VIEW, Freedom, Jitter, draw_grid, draw_matrices, positions, warp
+from semiseg.perturbations.spatial import FAST_VIEW, Jitter, Symmetries, draw_grid, draw_matrices, warp
 
 CPU = torch.device("cpu")
 both_dimensions = pytest.mark.parametrize("shape", [(24, 32), (8, 12, 16)])
@@ -26,7 +21,7 @@ def seeded():
 
 
 def free(shape):
-    return Freedom((1.0,) * len(shape), tuple(range(len(shape))), True)
+    return Symmetries((1.0,) * len(shape), tuple(range(len(shape))), True)
 
 
 def self_labelled(shape, count=8):
@@ -106,7 +101,7 @@ def test_cutout_is_left_out_of_the_loss():
 @both_dimensions
 def test_neutral_settings_change_nothing(shape):
     patches = self_labelled(shape)
-    grid = draw_grid(patches.image, Jitter(), Freedom((1.0,) * len(shape), (), False))
+    grid = draw_grid(patches.image, Jitter(), Symmetries((1.0,) * len(shape), (), False))
     for moved, original in zip(warp(patches, grid), patches):
         torch.testing.assert_close(moved, original, atol=1e-4, rtol=0)
     image = torch.randn(4, 2, *shape)
@@ -123,38 +118,15 @@ def test_blur_is_a_gaussian():
 
 @pytest.mark.parametrize("spacing", [(1.0, 2.5), (1.5, 1.0, 0.8), (6.0, 1.0, 1.0)])
 def test_turns_are_rigid_in_millimetres(spacing):
-    matrices = draw_matrices(20, Jitter(0.5, 0.5, True), Freedom(spacing, (0, 1), True), CPU)
+    matrices = draw_matrices(20, Jitter(0.5, 0.5, True), Symmetries(spacing, (0, 1), True), CPU)
     in_mm = torch.diag(torch.tensor(spacing)) @ matrices @ torch.diag(1 / torch.tensor(spacing))
     torch.testing.assert_close(in_mm @ in_mm.mT, torch.eye(len(spacing)).expand_as(in_mm), atol=1e-5, rtol=0)
     assert spacing[0] < 6 or not matrices[:, 0, 1:].any()  # thick slices are never tilted
 
 
 def test_a_sided_axis_is_never_reversed():
-    matrices = draw_matrices(500, FAST_VIEW, Freedom((1.0, 1.0), (0,), False, (1,)), CPU)
+    matrices = draw_matrices(500, FAST_VIEW, Symmetries((1.0, 1.0), (0,), False, (1,)), CPU)
     assert (matrices[:, 1, 1] > 0.5).all() and (matrices[:, 0, 0] < 0).any()
-
-
-@both_dimensions
-def test_pool_cuts_as_scipy_interpolates(shape):
-    random = np.random.default_rng(0)
-    images = [random.normal(size=(2, *size)).astype(np.float16) for size in ((9, 30, 25), (12, 20, 41))]
-    volumes = [Volume(x.shape, 1, lambda x=x: x, lambda x=x: (x[0] > 0).astype(np.uint8)) for x in images]
-    pool = Pool(volumes, 10**6, CPU)
-    pool.begin_shift(0)
-    anchors = torch.from_numpy(draw_anchors(pool, 6, shape, 0.5, random, {}))
-    matrices = draw_matrices(6, FAST_VIEW, free(shape), CPU)
-    cut = pool.cut_patches(anchors, matrices, shape, Heads(1, [], []).membership())
-    places = torch.stack(positions(matrices, anchors[:, 1 + len(shape) : 1 + 2 * len(shape)] / 2, shape), 1)
-    for anchor, place, image, target in zip(anchors, places, cut.image, cut.target):
-        index = int(anchor[0] >= pool.offsets[1])
-        source = images[index].astype(np.float32)
-        if len(shape) == 2:
-            source = source[:, (int(anchor[0]) - pool.offsets[index]) // source[0, 0].size]
-        for actual, expected in ((image[1], source[1]), (target[1], (source[0] > 0) * 1.0)):
-            np.testing.assert_allclose(
-                actual, map_coordinates(expected, place, order=1, mode="grid-constant"), atol=1e-4
-            )
-    torch.testing.assert_close(cut.target.sum(1), torch.ones(6, *shape))
 
 
 @pytest.mark.parametrize("shape", [(112, 112), (16, 24, 16)])
@@ -162,30 +134,3 @@ def test_largest_component_agrees_with_cc3d(shape):
     masks = gaussian_filter(np.random.default_rng(0).normal(size=(12, *shape)), (0, *[1.5] * len(shape))) > 0.02
     for mask, kept in zip(masks, largest_component(torch.from_numpy(masks)[:, None].float())[:, 0]):
         assert kept.numpy().astype(bool).tolist() == (cc3d.largest_k(mask, 1) > 0).tolist()
-
-
-@pytest.mark.parametrize("shape", [(16, 144), (128, 1152), (96, 32), (32, 32)])
-def test_orthogonalising_in_bf16_is_stable_for_any_spectrum(shape):
-    torch.manual_seed(0)
-    rank = min(shape)
-    left, right = (torch.linalg.qr(torch.randn(size, rank))[0] for size in shape)
-    spectra = [scale * torch.arange(1.0, rank + 1) ** -decay for decay in (0, 0.5, 1, 2, 20) for scale in (1e-4, 10)]
-    *results, zero = orthogonalise([(left * each @ right.T).bfloat16() for each in (*spectra, torch.zeros(rank))])
-    assert not zero.any()
-    for spectrum, result in zip(spectra, results):
-        along = (left.T @ result.float() @ right).diagonal()
-        assert torch.linalg.matrix_norm(result.float(), 2) < 1.3 and along[spectrum > spectrum.norm() / 50].min() > 0.6
-
-
-def test_muon_agrees_with_torch():
-    networks = [torch.nn.Sequential(*(torch.nn.Linear(*size) for size in ((4, 24), (24, 16)))) for _ in range(2)]
-    networks[1].load_state_dict(networks[0].state_dict())
-    start = networks[0][1].weight.detach().clone()
-    ours = Optimiser([networks[0]], "muon", torch.tensor(1e-2))
-    theirs = torch.optim.Muon([networks[1][1].weight], 1e-2, weight_decay=0.05, adjust_lr_fn="match_rms_adamw")
-    for direction in torch.randn(3, 16, 24) / 10:
-        ours.step((networks[0][1].weight * direction).sum())
-        networks[1][1].weight.grad = direction
-        theirs.step()
-    own, other = (network[1].weight - start for network in networks)
-    assert (own - other).norm() < 0.05 * other.norm()

@@ -12,7 +12,7 @@ from torch import nn
 from semiseg.engine.objective import Objective
 from semiseg.engine.optimiser import Optimiser
 from semiseg.errors import SemisegError
-from semiseg.inference.heads import Heads
+from semiseg.networks.label_space import LabelSpace
 from semiseg.perturbations import features
 from semiseg.perturbations.patches import Patches
 from semiseg.trainers.mpl import feedback_term, teach
@@ -25,7 +25,7 @@ def one_hot(classes, count=4):
 
 def constant_head(network, winner):
     """Make a U-Net predict one class everywhere."""
-    head = network.decoder.seg_layers[-1]
+    head = network.heads()[0]
     head.weight.data.zero_()
     head.bias.data = 3 * torch.eye(4)[winner]
     return head
@@ -38,7 +38,7 @@ def test_supervised_overfits_two_slices(stacks):
     two = two._replace(target=trainer.heads.hard(two.target)[0])
     for _ in range(200):
         trainer.update(two, None)
-    assert sum(trainer._dice(trainer.network, two)) / 3 > 0.95
+    assert sum(trainer.monitor.dice(trainer.network, two)) / 3 > 0.95
 
 
 class TwoPixels:
@@ -48,9 +48,9 @@ class TwoPixels:
         torch.manual_seed(0)
         self.teacher, self.student = (nn.Conv2d(2, 3, 1).double() for _ in range(2))
         self.unlabeled, image = torch.randn(2, 1, 2, 1, 2, dtype=torch.float64)
-        self.objective, self.rate = Objective(Heads(2, [], [])), torch.tensor(rate, dtype=torch.float64)
-        self.exam = self.patches(image, (0, 2))
-        self.lessons = [self.patches(self.unlabeled, labels) for labels in itertools.product(range(3), repeat=2)]
+        self.objective, self.rate = Objective(LabelSpace(2, [], [])), torch.tensor(rate, dtype=torch.float64)
+        self.labeled = self.patches(image, (0, 2))
+        self.pseudo_batches = [self.patches(self.unlabeled, labels) for labels in itertools.product(range(3), repeat=2)]
 
     def patches(self, image, labels):
         return Patches(image, one_hot(torch.tensor([[labels]]), 3).double(), torch.ones(1, 1, 1, 2).double())
@@ -58,31 +58,34 @@ class TwoPixels:
     def loss(self, network, patches):
         return self.objective.cross_entropy(network(patches.image), patches)
 
-    def taught(self, lesson):
+    def taught(self, pseudo_batch):
         student = copy.deepcopy(self.student)
         optimiser = Optimiser([student], "sgd", self.rate)  # its first step is plain SGD
-        gain = teach(student, optimiser, self.objective, lambda network, x: network(x), lesson, self.exam)
-        return gain, self.loss(student, self.exam).detach()
+        gain = teach(student, optimiser, self.objective, lambda network, x: network(x), pseudo_batch, self.labeled)
+        return gain, self.loss(student, self.labeled).detach()
 
-    def probability(self, lesson):
-        return (-2 * self.loss(self.teacher, lesson)).exp().detach()
+    def probability(self, pseudo_batch):
+        return (-2 * self.loss(self.teacher, pseudo_batch)).exp().detach()
 
 
 def test_mpl_feedback_matches_finite_differences():
     toy = TwoPixels(rate=0.5)
-    gains, afters = zip(*map(toy.taught, toy.lessons))
+    gains, afters = zip(*map(toy.taught, toy.pseudo_batches))
     baseline = torch.zeros((), dtype=torch.float64)
     terms = [
-        feedback_term(toy.objective, h, baseline, toy.teacher(toy.unlabeled), q) for h, q in zip(gains, toy.lessons)
+        feedback_term(toy.objective, h, baseline, toy.teacher(toy.unlabeled), q)
+        for h, q in zip(gains, toy.pseudo_batches)
     ]
-    estimate = 2 * sum(toy.probability(lesson) * term for lesson, term in zip(toy.lessons, terms))
+    estimate = 2 * sum(toy.probability(pseudo_batch) * term for pseudo_batch, term in zip(toy.pseudo_batches, terms))
     (gradient,) = torch.autograd.grad(estimate, toy.teacher.weight)
     weights = toy.teacher.weight.data.view(-1)
     for index, analytic in enumerate(gradient.flatten()):
         ends = []
         for step in (1e-5, -1e-5):
             weights[index] += step
-            ends.append(sum(toy.probability(lesson) * after for lesson, after in zip(toy.lessons, afters)))
+            ends.append(
+                sum(toy.probability(pseudo_batch) * after for pseudo_batch, after in zip(toy.pseudo_batches, afters))
+            )
             weights[index] -= step
         assert abs((ends[0] - ends[1]) / 2e-5 - analytic) < 1e-8
     assert gradient.abs().max() > 1e-3
@@ -90,18 +93,20 @@ def test_mpl_feedback_matches_finite_differences():
 
 def test_mpl_gain_is_the_gradients_inner_product_for_small_steps():
     toy = TwoPixels(rate=1e-5)
-    lesson, parameters = toy.lessons[1], list(toy.student.parameters())
-    labeled, pseudo = (torch.autograd.grad(toy.loss(toy.student, each), parameters) for each in (toy.exam, lesson))
+    pseudo_batch, parameters = toy.pseudo_batches[1], list(toy.student.parameters())
+    labeled, pseudo = (
+        torch.autograd.grad(toy.loss(toy.student, each), parameters) for each in (toy.labeled, pseudo_batch)
+    )
     inner = sum((first * second).sum() for first, second in zip(labeled, pseudo))
-    assert (toy.taught(lesson)[0] / (1e-5 * inner)).item() == pytest.approx(1, abs=0.01)
+    assert (toy.taught(pseudo_batch)[0] / (1e-5 * inner)).item() == pytest.approx(1, abs=0.01)
 
 
 def test_mpl_baseline_lags_and_the_control_has_no_feedback(stacks):
     trainer, labeled, unlabeled = make_trainer(stacks, "MPLSM2C")
     trainer.losses(labeled, unlabeled)
-    gain = trainer.tally.take_means()["h"][0]
+    gain = trainer.logged.take_means()["h"][0]
     assert gain != 0 and trainer.baseline.item() == pytest.approx(0.01 * gain)
-    trainer.settings["feedback"] = False
+    trainer.settings = trainer.settings.changed({"feedback": False})
     assert set(trainer.losses(labeled, unlabeled)) == {"labelled loss", "mixed loss"}
     assert trainer.baseline.item() == pytest.approx(0.01 * gain)
 
@@ -164,9 +169,15 @@ def test_aaafpf_without_noise_is_bwod(stacks):
     for name, settings in (("AAAFPF", {"sigma_max": 0}), ("UniMatch", {"no_dropout_stage": 2})):
         trainer, labeled, _ = make_trainer(stacks, name, **settings)
         torch.manual_seed(1)
-        results.append(trainer.perturb(trainer.student.encoder(labeled.image), labeled.image))
-        assert trainer.network(labeled.image).equal(trainer.network(labeled.image))
+        results.append(trainer.perturb(trainer.student.skips(labeled.image), labeled.image))
     assert all(first.equal(second) for first, second in zip(*results))
+
+
+def test_aaafpf_perturbs_training_and_not_prediction(stacks):
+    trainer, labeled, unlabeled = make_trainer(stacks, "AAAFPF", sigma_max=50, threshold=0)
+    trainer.student.eval()
+    first, second = (trainer.losses(labeled, unlabeled) for _ in range(2))
+    assert first["feature loss"] != second["feature loss"] and first["labelled loss"] == second["labelled loss"]
 
 
 def test_aaafpf_stage_and_fixed_noise(stacks):
@@ -204,7 +215,7 @@ def test_mean_teacher_term_comes_from_noise(stacks):
     trainer, labeled, unlabeled = make_trainer(stacks, "MeanTeacher", "paper", network="plain", input_noise=0)
     trainer.student.eval(), trainer.teacher.eval()
     assert trainer.losses(labeled, unlabeled)["consistency"].item() == pytest.approx(0, abs=1e-9)
-    trainer.settings["input_noise"] = 0.1
+    trainer.settings = trainer.settings.changed({"input_noise": 0.1})
     assert trainer.losses(labeled, unlabeled)["consistency"] > 1e-6
     trainer.progress.fill_(0.03)
     assert trainer.losses(labeled, unlabeled)["consistency"] == 0
@@ -279,7 +290,14 @@ def test_cct_term_comes_from_each_perturbation(stacks):
     for perturbations in (unchanged, *([perturb, *unchanged[1:]] for perturb in own)):
         trainer.perturbations = perturbations
         assert (trainer.losses(labeled, unlabeled)["consistency"] > 0) == (perturbations is not unchanged)
-    assert trainer.network.state_dict().keys() == trainer.student.state_dict().keys()
+    # Only the main decoder is exported: the auxiliary ones learn, and change nothing in the model.
+    for parameter in trainer.auxiliaries.parameters():
+        parameter.data.add_(1)
+    trainer.done.zero_()  # so that the average takes the weights as they are
+    trainer.update(labeled, unlabeled)
+    main = trainer.student.eval()
+    torch.testing.assert_close(trainer.network(labeled.image), main(labeled.image))
+    assert not trainer.network(labeled.image).allclose(trainer.auxiliaries.eval()[0](main.skips(labeled.image)))
 
 
 def test_urpc_by_hand():
@@ -332,6 +350,11 @@ def test_bcp_drops_a_stray_island(stacks):
         ("Supervised", {"sigma": 2}, "no option sigma"),
         ("UniMatch", {"threshold": "nan"}, "not valid"),
         ("CrossTeaching", {"pretrained": "true"}, "96"),
+        ("Supervised", {"unlabeled_batch": 4}, "no effect, because Supervised uses no unlabelled"),
+        ("EMASM2C", {"mix": "cutmix", "sigma": 3}, "sigma would have no effect, because mix is cutmix"),
+        ("EMASM2C", {"confine": False, "look_alikes": 0.2}, "look_alikes would have no effect"),
+        ("MPL", {"threshold": 0.5}, "no effect, because mix is none"),
+        ("AAAFPF", {"fixed_noise": True, "extractor": "resnet18"}, "extractor would have no effect"),
     ],
 )
 def test_options_are_validated(stacks, name, settings, message):

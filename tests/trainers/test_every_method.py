@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from helpers.runs import make_setup, make_trainer, same_weights, train
+from helpers.runs import Setup, make_trainer, same_weights, train
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from semiseg.engine.optimiser import follow
+from semiseg.engine.ema import ema_update
 from semiseg.errors import Interrupted
+from semiseg.records.checkpoint import Stage
 from semiseg.trainers import MODULES
 
 METHODS = list(MODULES)
@@ -18,7 +19,7 @@ METHODS = list(MODULES)
 def test_learns_a_phantom(stacks, name):
     run = train(stacks, trainer=name, labeled=3, steps=200 if name == "BCP" else 120, settings={"learning_rate": 0.01})
     assert run.scores().mean() > 0.7
-    assert not run.record["warnings"]
+    assert not run.record.warnings
 
 
 class NoHostData(TorchDispatchMode):
@@ -42,30 +43,30 @@ def capture_on_meta(setup, pretraining=False):
     trainer = setup.trainer(torch.device("meta"))
     before = {name: id(tensor) for name, tensor in trainer.state().items()}
     with NoHostData(), NoNewTensors():
-        trainer.whole_step(pretraining)
+        trainer.whole_step(Stage(0, 1, uses_unlabeled=not pretraining))
     assert before.items() <= {name: id(tensor) for name, tensor in trainer.state().items()}.items()
-    assert "labelled loss" in trainer.tally.sums
+    assert "labelled loss" in trainer.logged.sums
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_step_can_be_captured_in_3d(volumes, name):
-    capture_on_meta(make_setup(volumes, name))
+    capture_on_meta(Setup.small(volumes, name))
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_paper_step_can_be_captured(stacks, name):
     small = {"transformer_width": 32} if name in ("CrossTeaching", "S4CVnet") else {}
-    capture_on_meta(make_setup(stacks, name, "paper", **small))
+    capture_on_meta(Setup.small(stacks, name, "paper", **small))
 
 
 @pytest.mark.parametrize("name", ["EMASM2C", "MPL", "BCP"])
 def test_pretraining_can_be_captured(stacks, name):
-    capture_on_meta(make_setup(stacks, name), pretraining=True)
+    capture_on_meta(Setup.small(stacks, name), pretraining=True)
 
 
 @pytest.mark.parametrize("mix", ["ordinary", "cutmix", "cowmix", "classmix"])
 def test_ablations_can_be_captured(stacks, mix):
-    capture_on_meta(make_setup(stacks, "EMASM2C", mix=mix, deform=True, cutout=True, noise=True))
+    capture_on_meta(Setup.small(stacks, "EMASM2C", mix=mix, deform=True, cutout=True, noise=True))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def test_capture_check_notices(stacks, mistake):
             return super().labeled_losses(labeled)
 
     with pytest.raises((AssertionError, RuntimeError, NotImplementedError)):
-        capture_on_meta(make_setup(stacks, Faulty))
+        capture_on_meta(Setup.small(stacks, Faulty))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -88,6 +89,7 @@ def test_capture_check_notices(stacks, mistake):
 def test_learns_as_a_cuda_graph(stacks, name):
     run = train(stacks, trainer=name, labeled=3, steps=300, device="cuda", name=f"cuda-{name}")
     assert run.scores().mean() > 0.7
+    assert not run.record.warnings  # as when the capture failed, or its replay disagreed
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -95,7 +97,7 @@ def test_3d_step_changes_the_exported_weights(volumes, name):
     trainer, labeled, unlabeled = make_trainer(volumes, name)
     before = [parameter.clone() for parameter in trainer.network.parameters()]
     trainer.update(labeled, unlabeled)
-    assert not trainer.tally.non_finite()
+    assert not trainer.logged.non_finite()
     assert not before[0].equal(next(trainer.network.parameters()))
 
 
@@ -110,7 +112,7 @@ def trained_by(term, name):
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "Supervised"])
 def test_each_term_trains_its_own_networks_only(stacks, name):
     trainer, labeled, unlabeled = make_trainer(stacks, name)
-    trainer.settings["threshold"] = 0.0
+    trainer.settings = trainer.settings.changed({"threshold": 0.0})
     trainer.certain = lambda probabilities: torch.ones_like(probabilities[:, :1])
     networks = {key: part for key, part in vars(trainer).items() if isinstance(part, torch.nn.Module)}
     losses = trainer.losses(labeled, unlabeled)
@@ -152,14 +154,14 @@ def test_teachers_track_students(stacks, name, teacher, student):
 def test_average_follows_buffers_once(stacks):
     trainer, *_ = make_trainer(stacks, "Supervised")
     trainer.student.encoder.stages[0][0].convs[0].norm.running_mean.fill_(1)
-    follow(trainer.network, trainer.student, 0.75)
+    ema_update(trainer.network, trainer.student, 0.75)
     assert (trainer.network.encoder.stages[0][0].convs[0].norm.running_mean == 0.25).all()
 
 
 @pytest.mark.parametrize("name", ["EMASM2C", "FixMatch", "UniMatch", "AAAFPF", "MPLSM2C"])
 def test_closed_mask_gives_zero(stacks, name):
     trainer, labeled, unlabeled = make_trainer(stacks, name)
-    trainer.settings["threshold"] = 1.1
+    trainer.settings = trainer.settings.changed({"threshold": 1.1})
     losses = trainer.losses(labeled, unlabeled)
     masked = [loss.item() for term, loss in losses.items() if term not in ("labelled loss", "feedback")]
     assert masked and masked == pytest.approx([0] * len(masked), abs=1e-6)
@@ -167,14 +169,14 @@ def test_closed_mask_gives_zero(stacks, name):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_resuming_reaches_the_same_state(stacks, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("semiseg.trainers.loop._SHORTEST_EPOCH", 3)
-    setup, cpu = make_setup(stacks, name, steps=8), torch.device("cpu")
+    monkeypatch.setattr("semiseg.engine.schedule._SHORTEST_EPOCH", 3)
+    setup, cpu = Setup.small(stacks, name, steps=8), torch.device("cpu")
     unbroken = setup.trainer(cpu)
     expected = unbroken.fit(tmp_path / "unbroken")
 
     broken = setup.trainer(cpu)
     step = broken.whole_step
-    broken.whole_step = lambda pretraining: (step(pretraining), broken.step == 4 and broken.stop.set())
+    broken.stepper.compute = lambda stage: (step(stage), broken.step == 4 and broken.stop.set())
     with pytest.raises(Interrupted, match="step 5"):
         broken.fit(tmp_path / "broken")
     resumed = setup.trainer(cpu)

@@ -1,0 +1,31 @@
+"""A hidden note beside each predicted mask, which tells a rerun what is done and what the user has edited since."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from semiseg.files import digest
+from semiseg.images.types import Label
+from semiseg.records.comparison import Row
+from semiseg.records.storage import read_record
+
+FOLDER = ".semiseg"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    jobs: dict[str, str] = field(default_factory=dict)  # by the digest of each mask that we wrote: the job's digest
+    labels: list[Label] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)  # of quality.csv
+
+
+def receipt_path(output: Path, case: str) -> Path:
+    return output / FOLDER / f"mask-{digest(case)}.json"
+
+
+def read_receipt(output: Path, case: str) -> Receipt:
+    path = receipt_path(output, case)
+    return read_record(path, Receipt) if path.exists() else Receipt()
+
+
+def all_receipts(output: Path) -> list[Receipt]:
+    return [read_record(path, Receipt) for path in sorted((output / FOLDER).glob("mask-*.json"))]
