@@ -1,7 +1,6 @@
-"""DICOM series: pydicom sorts and checks the slices, and SimpleITK decodes every transfer syntax."""
+"""Reading a DICOM scan: pydicom reads the headers, and SimpleITK decodes every transfer syntax."""
 
-import warnings
-from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,105 +8,131 @@ import numpy as np
 import pydicom
 
 from semiseg.errors import SemisegError
-from semiseg.images import itk
+from semiseg.images import dicom_headers, itk
+from semiseg.images.dicom_headers import Frame, frame_count, frames_of, image_type, is_enhanced, read_header
+from semiseg.images.dicom_stacks import Arranged, arrange
 from semiseg.images.geometry import Grid, refuse_oversized
+from semiseg.images.staging import scratch_folder
 from semiseg.images.types import Scan
+from semiseg.images.units import Spacing
 
-warnings.filterwarnings("ignore", module="pydicom")  # about values that break the standard in harmless ways
-
-
-def read_header(path: Path) -> pydicom.Dataset:
-    return pydicom.dcmread(path, defer_size=4096)
-
-
-def sop_class(header: pydicom.Dataset) -> pydicom.uid.UID:
-    if not (kind := header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")):
-        raise ValueError("it has no DICOM SOP class")
-    return pydicom.uid.UID(kind)
-
-
-def image_type(header: pydicom.Dataset) -> list[str]:
-    return [str(part).upper() for part in np.atleast_1d(header.get("ImageType") or [])]
-
-
-def plane(header: pydicom.Dataset) -> np.ndarray | None:
-    """The direction cosines of an image that has a place in the patient."""
-    is_placed = header.get("ImagePositionPatient") and header.get("ImageOrientationPatient")
-    return np.array(header.ImageOrientationPatient, float) if is_placed else None
-
-
-def are_parallel(cosines: np.ndarray, others: np.ndarray) -> bool:
-    return bool(abs(cosines - others).max() < 2e-3)
+_SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
+_TIMINGS = ("FrameTime", "FrameTimeVector", "CineRate")
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+_CENTIMETRES = 3  # an ultrasound region's code for its unit
 
 
 def referenced_series(header: pydicom.Dataset) -> str | None:
-    """The UID of the series that an RTSTRUCT or SEG was drawn on."""
-    lists = ("RTReferencedSeriesSequence", "ReferencedSeriesSequence")
-    for root in ("ReferencedFrameOfReferenceSequence", "ReferencedSeriesSequence"):
-        for element in header[root : pydicom.tag.Tag(root) + 1].iterall():
-            if element.keyword in lists and element.value:
-                return str(element.value[0].SeriesInstanceUID)
-    return None
+    return next(iter(dicom_headers.referenced_series(header)), None)
 
 
 def read(files: tuple[Path, ...]) -> Scan:
-    headers = _distinct_headers(files)
+    headers = distinct_headers(files)
     first = headers[0]
-    refuse_oversized((first.Columns, first.Rows, len(headers), int(first.get("NumberOfFrames") or 1)))
-    if len(headers) == 1:
-        scan = _decode(first)
-        return Scan(scan.voxels, scan.grid, is_ct=first.Modality == "CT")
-    stacks, grid = _arrange(headers)
-    voxels = np.concatenate([np.concatenate([_decode(header).voxels for header in stack], 1) for stack in stacks])
-    return Scan(voxels, grid, has_frames=len(stacks) > 1, is_ct=first.Modality == "CT")
+    if cut := next((header for header in headers if "Columns" not in header or "PixelData" not in header), None):
+        raise SemisegError(f"{Path(cut.filename).name} is cut short, or holds no pixels. Copy or export it again.")
+    if "MOSAIC" in image_type(first):
+        raise SemisegError("it is a mosaic, with a whole volume tiled in each picture. Convert it with dcm2niix.")
+    if "TotalPixelMatrixRows" in first and frame_count(first) > 1:
+        raise SemisegError("it is a whole slide in tiles. Export the regions that you need as TIFF or PNG.")
+    refuse_oversized((first.Columns, first.Rows, sum(map(frame_count, headers))))
+    arranged = arrangement(headers)
+    scan = _volume(arranged) if arranged else _single(first)
+    return replace(scan, header=None, is_ct=first.get("Modality") == "CT")
 
 
-def sorted_slices(files: tuple[Path, ...]) -> list[pydicom.Dataset]:
-    """The headers of a series in the order of its array."""
-    headers = _distinct_headers(files)
-    return headers if len(headers) == 1 else _arrange(headers)[0][0]
+def distinct_headers(files: tuple[Path, ...]) -> list[pydicom.Dataset]:
+    """A slice that was copied twice counts once. Some anonymisers give all slices one UID."""
+    keywords = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")
+    return list({str([header.get(key) for key in keywords]): header for header in map(read_header, files)}.values())
 
 
-def _distinct_headers(files: tuple[Path, ...]) -> list[pydicom.Dataset]:
-    """A slice that was copied twice counts once."""
-    return list({header.SOPInstanceUID: header for header in map(read_header, files)}.values())
+def arrangement(headers: list[pydicom.Dataset]) -> Arranged | None:
+    """None for a file that is a scan by itself, as ITK places it: one picture, a cine, or a plain stack of frames."""
+    frames = [frame for header in headers for frame in frames_of(header)]
+    if len(headers) == 1 and not (is_enhanced(headers[0]) and frames[0].is_placed):
+        return None
+    if not all(frame.is_placed for frame in frames):
+        raise SemisegError("its pictures have no positions, so they form no volume. Give each as a case of its own.")
+    return arrange(frames)
+
+
+def _volume(arranged: Arranged) -> Scan:
+    decoded: dict[int, np.ndarray] = {}
+
+    def pixels(frame: Frame) -> np.ndarray:
+        if id(frame.header) not in decoded:
+            decoded[id(frame.header)] = _decode(frame.header).voxels
+        return decoded[id(frame.header)][:, frame.index]
+
+    grid, stacks = arranged.grid, arranged.stacks
+    refuse_oversized((len(stacks), *grid.shape))
+    voxels = np.concatenate([np.stack([pixels(frame) for frame in stack], 1) for stack in stacks])
+    if grid.acquired:
+        voxels = np.stack([grid.acquired.straighten(channel, grid.shape) for channel in voxels])
+    channels = len(voxels) // len(stacks)
+    return Scan(voxels, grid, has_frames=len(stacks) > 1, notes=arranged.notes, frame_channels=channels)
+
+
+def _single(header: pydicom.Dataset) -> Scan:
+    scan = _decode(header)
+    has_spacing = any(np.all(Frame(header).get(key, "PixelMeasuresSequence") or 0) for key in _SPACINGS)
+    grid = replace(scan.grid, series=header.get("SeriesInstanceUID"), unit="mm" if has_spacing else "px")
+    if frame_count(header) > 1 and (header.get("Modality") == "US" or any(key in header for key in _TIMINGS)):
+        # Colour in a cine is the machine's annotation, or noise from its compression.
+        grey = scan.voxels[0] if scan.channels == 1 else np.tensordot(_LUMINANCE, scan.voxels, 1)
+        affine = grid.affine / [grid.spacing[0], 1, 1, 1]  # ITK puts the frame time there
+        grid = replace(grid, shape=(1, *grid.shape[1:]), affine=affine)
+        scan = replace(scan, voxels=grey[:, None], has_frames=True)
+    return replace(scan, grid=grid if has_spacing else _calibrated(grid, header))
+
+
+def _calibrated(grid: Grid, header: pydicom.Dataset) -> Grid:
+    """Ultrasound gives its pixel size by region. The largest that shows anatomy counts."""
+    regions = [
+        region
+        for region in header.get("SequenceOfUltrasoundRegions", [])
+        if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
+        and region.get("PhysicalDeltaX")
+        and region.get("PhysicalDeltaY")
+    ]
+    if not regions:
+        return grid
+    region = max(regions, key=lambda each: each.get("RegionLocationMaxX1", 0) - each.get("RegionLocationMinX0", 0))
+    return grid.with_spacing(Spacing((1, 10 * abs(region.PhysicalDeltaY), 10 * abs(region.PhysicalDeltaX)), "mm"))
 
 
 def _decode(header: pydicom.Dataset) -> Scan:
-    path = Path(header.filename)
+    path, syntax = Path(header.filename), header.file_meta.get("TransferSyntaxUID")
     pixels: Any = header.get_item("PixelData", keep_deferred=True)
-    # GDCM pads a cut file with zeros.
-    if pixels is None or (
-        not header.file_meta.TransferSyntaxUID.is_compressed
-        and not header.file_meta.TransferSyntaxUID.is_deflated
-        and pixels.value_tell + pixels.length > path.stat().st_size
-    ):
-        raise ValueError(f"{path.name} is cut short")
-    return itk.from_image(itk.read_image(path, "GDCMImageIO"))
-
-
-def _arrange(headers: list[pydicom.Dataset]) -> tuple[list[list[pydicom.Dataset]], Grid]:
-    """One stack of slices, sorted by position, for each time frame."""
-    first = headers[0]
-    cosines = np.array(first.ImageOrientationPatient, float)
-    if any(abs(np.array(header.ImageOrientationPatient, float) - cosines).max() > 1e-3 for header in headers):
-        raise SemisegError("its slices lie in different planes, as in a localiser. Remove this series.")
-    normal = np.cross(cosines[:3], cosines[3:])
-    by_depth = defaultdict(list)
-    for header in sorted(headers, key=lambda header: int(header.get("InstanceNumber") or 0)):
-        by_depth[round(float(normal @ np.array(header.ImagePositionPatient, float)), 2)].append(header)
-    depths = sorted(by_depth)
-    gaps = np.diff(depths)
-    if len(gaps) and np.ptp(gaps) > 0.1 * gaps.min() + 0.02:
-        raise SemisegError(
-            f"a slice is missing: the gap after {depths[gaps.argmax()]} mm is {gaps.max():.2f} mm, "
-            f"and others are {gaps.min():.2f} mm. Export the whole series again."
+    is_plain = not (syntax and (syntax.is_compressed or syntax.is_deflated))
+    if is_plain and pixels.value_tell + pixels.length > path.stat().st_size:
+        raise ValueError(f"{path.name} is cut short")  # GDCM would pad it with zeros
+    if syntax == pydicom.uid.RLELossless and header.SamplesPerPixel > 1 and header.BitsAllocated > 8:
+        raise SemisegError("deep colour with run-length compression is not supported. Export it uncompressed.")
+    if not (is_enhanced(header) and Frame(header).is_placed):
+        return itk.from_image(itk.read_image(path, "GDCMImageIO"))
+    scan = _decode_bare(path)
+    keywords = (("RescaleSlope", 1), ("RescaleIntercept", 0))
+    slopes, intercepts = (
+        np.array(
+            [frame.get(key, "PixelValueTransformationSequence") or usual for frame in frames_of(header)], np.float32
         )
-    if len({len(frames) for frames in by_depth.values()}) > 1:
-        raise SemisegError("a slice is missing: some positions have more frames than others. Export the series again.")
-    stacks = [list(stack) for stack in zip(*(by_depth[depth] for depth in depths))]
-    start, end = (np.array(stacks[0][index].ImagePositionPatient, float) for index in (0, -1))
-    step = (end - start) / len(gaps) if len(gaps) else normal * float(first.get("SliceThickness") or 1)
-    between_rows, between_columns = map(float, first.PixelSpacing)
-    steps = np.stack([cosines[:3] * between_columns, cosines[3:] * between_rows, step], 1)
-    return stacks, Grid.from_xyz((len(depths), first.Rows, first.Columns), steps, start)
+        for key, usual in keywords
+    )
+    return replace(scan, voxels=scan.voxels * slopes[:, None, None] + intercepts[:, None, None])
+
+
+def _decode_bare(path: Path) -> Scan:
+    """An enhanced file's stored values. GDCM would rescale every frame as the first, so it is told of no rescaling."""
+    bare = pydicom.dcmread(path)
+    for keyword in (
+        "PerFrameFunctionalGroupsSequence",
+        "SharedFunctionalGroupsSequence",
+        "RescaleSlope",
+        "RescaleIntercept",
+    ):
+        bare.pop(keyword, None)
+    with scratch_folder() as folder:
+        bare.save_as(folder / "bare.dcm")
+        return itk.from_image(itk.read_image(folder / "bare.dcm", "GDCMImageIO"))

@@ -1,63 +1,106 @@
-"""RTSTRUCT and DICOM SEG."""
+"""Reading and writing DICOM SEG, and the way in for RTSTRUCT."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import highdicom
 import numpy as np
 import pydicom
 from pydicom.sr.codedict import codes
-from skimage.draw import polygon
+from scipy.ndimage import affine_transform
 
 from semiseg import __version__
 from semiseg.errors import SemisegError
 from semiseg.files import last_line
-from semiseg.images import dicom
+from semiseg.images import dicom, rtstruct
+from semiseg.images.dicom_headers import Frame, frame_count, frames_of, read_header, referenced, referenced_series
 from semiseg.images.geometry import Grid, refuse_oversized
+from semiseg.images.planes import Canvas
 from semiseg.images.types import Keep, Label, Segment, Segmentation, Source
+
+_BACKGROUND = codes.DCM.Background.value
 
 
 def read(path: Path, image_grid: Grid | None, keep: Keep) -> Segmentation:
-    header = dicom.read_header(path)
-    if header.Modality == "SEG":
-        refuse_oversized((header.Columns, header.Rows, int(header.NumberOfFrames)))
-        return _read_seg(path)
+    header = read_header(path)
+    if "SegmentSequence" in header:
+        return _read_seg(highdicom.imread(path), image_grid, keep)
+    if "StructureSetROISequence" not in header:
+        raise SemisegError("it is neither an RTSTRUCT nor a DICOM SEG. Export the mask as one of those, or as NIfTI.")
     if image_grid is None:
         raise SemisegError("an RTSTRUCT has no grid of its own. Use it with the series it was drawn on.")
-    return _read_rtstruct(pydicom.dcmread(path), image_grid, keep)
+    return rtstruct.read(header, image_grid, keep)
 
 
-def _read_rtstruct(structures: pydicom.Dataset, grid: Grid, keep: Keep) -> Segmentation:
-    names = {roi.ROINumber: str(roi.ROIName) for roi in structures.StructureSetROISequence}
-    to_index = np.linalg.inv(grid.affine)
-    segments, left_out = [], []
-    for roi in structures.ROIContourSequence:
-        name = names[roi.ReferencedROINumber]
-        contours = [c for c in roi.get("ContourSequence", []) if c.ContourGeometricType.startswith("CLOSED")]
-        if contours and not keep(label := Label(int(roi.ReferencedROINumber), name)):
-            left_out.append(label)
+def _read_seg(seg: highdicom.Image, grid: Grid | None, keep: Keep) -> Segmentation:
+    refuse_oversized((seg.Columns, seg.Rows))
+    frames, is_label_map = frames_of(seg), seg.SegmentationType == "LABELMAP"
+    by_segment = defaultdict(list)
+    for frame in frames:
+        by_segment[frame.get("ReferencedSegmentNumber", "SegmentIdentificationSequence")].append(frame)
+    is_placed = frames[0].is_placed
+    if not is_placed and ("TotalPixelMatrixRows" in seg or max(map(len, by_segment.values())) > 1):
+        raise SemisegError("its frames have no positions in the patient. Export the mask as NIfTI or TIFF.")
+    if not is_placed:
+        grid = Grid.unplaced((1, seg.Rows, seg.Columns))
+    drawn = Segmentation([], grid if grid and (grid.placed or not is_placed) else _own_grid(frames))
+    kept = []
+    for description in seg.SegmentSequence:
+        label = Label(int(description.SegmentNumber), str(description.get("SegmentLabel", "")).strip() or None)
+        kinds = referenced(description, "CodeValue", "SegmentedPropertyTypeCodeSequence")
+        if is_label_map and (label.value in (0, seg.get("PixelPaddingValue")) or _BACKGROUND in kinds):
             continue
-        inside = np.zeros(grid.shape, bool)
-        for contour in contours:
-            points = np.reshape(contour.ContourData, (-1, 3)) @ to_index[:3, :3].T + to_index[:3, 3]
-            axis = int(np.ptp(points, axis=0).argmin())
-            index = round(points[:, axis].mean())
-            if abs(points[:, axis] - index).max() > 0.3 or not 0 <= index < grid.shape[axis]:
-                raise SemisegError(f"a contour of {name} lies on no slice of its image ({grid}). Export both again.")
-            plane = np.moveaxis(inside, axis, 0)[index]
-            plane[polygon(*np.delete(points, axis, 1).T, plane.shape)] ^= True  # a contour inside another is a hole
-        if contours:
-            segments.append(Segment(Label(int(roi.ReferencedROINumber), name), np.flatnonzero(inside)))
-    return Segmentation(segments, grid, left_out)
+        if keep(label):
+            kept.append((label, frames if is_label_map else by_segment[label.value]))
+        else:
+            drawn.left_out.append(label)
+    drawn.segments = [Segment(label, _voxels(seg, own, label, drawn.grid)) for label, own in kept]
+    is_empty = not any(len(segment.voxels) for segment in drawn.segments)
+    if is_empty and any(_inside(seg, frame, label).any() for label, own in kept for frame in own):
+        raise SemisegError(f"its segments lie outside its image ({drawn.grid}). Export both again.")
+    return drawn
 
 
-def _read_seg(path: Path) -> Segmentation:
-    segmentation = highdicom.seg.segread(path)
-    segments = []
-    for number in map(int, segmentation.segment_numbers):
-        volume = segmentation.get_volume(segment_numbers=[number])
-        name = str(segmentation.get_segment_description(number).segment_label)
-        segments.append(Segment(Label(number, name), np.flatnonzero(volume.array >= 0.5)))
-    return Segmentation(segments, Grid(volume.spatial_shape, volume.affine))
+def _inside(seg: highdicom.Image, frame: Frame, label: Label) -> np.ndarray:
+    pixels = seg.get_stored_frame(frame.index, as_index=True)
+    if seg.SegmentationType == "LABELMAP":
+        return pixels == label.value
+    return pixels >= (seg.get("MaximumFractionalValue") or 1) / 2
+
+
+def _voxels(seg: highdicom.Image, frames: list[Frame], label: Label, grid: Grid) -> np.ndarray:
+    """Each frame is placed by its own position, so the gaps between frames stay empty."""
+    if not frames or not frames[0].is_placed:
+        return np.flatnonzero([_inside(seg, frame, label) for frame in frames])
+    canvas = Canvas.across(frames[0].steps(1)[:, 2], grid, referenced_series(seg))
+    middle = frames[0].steps(1) @ [(seg.Columns - 1) / 2, (seg.Rows - 1) / 2, 0]
+    depths = canvas.indices(np.array([frame.position + middle for frame in frames]))[:, 0]
+    order = np.argsort(depths)
+
+    def draw(plane: int) -> np.ndarray:
+        frame, shape = frames[order[plane]], canvas.grid.shape[1:]
+        inside = _inside(seg, frame, label)
+        own = Grid.from_xyz((1, *inside.shape), frame.steps(1), frame.position)
+        to_frame = np.linalg.solve(own.affine, canvas.grid.affine)
+        offset = to_frame[1:3, 3] + to_frame[1:3, 0] * depths[order[plane]]
+        if inside.shape == shape and abs(to_frame[1:3, 1:3] - np.eye(2)).max() * max(shape) + abs(offset).max() < 0.25:
+            return inside
+        return affine_transform(inside, to_frame[1:3, 1:3], offset, shape, order=0, mode="grid-constant")
+
+    return canvas.paint(depths[order], draw, frames[0].thickness)
+
+
+def _own_grid(frames: list[Frame]) -> Grid:
+    """For a SEG without its scan. Its slices are no further apart than they are said to be."""
+    first, normal = frames[0], frames[0].steps(1)[:, 2]
+    depths = np.array([frame.position @ normal for frame in frames])
+    gaps = np.diff(np.unique(depths.round(2)))
+    gap = min(gaps[gaps > 0.02], default=first.thickness or 1)
+    gap /= max(1, round(gap / (first.thickness or gap)))
+    count = round(np.ptp(depths) / gap) + 1
+    shape, step = (count, first.header.Rows, first.header.Columns), np.ptp(depths) / (count - 1) if count > 1 else gap
+    refuse_oversized(shape)
+    return Grid.from_xyz(shape, first.steps(step), frames[depths.argmin()].position)
 
 
 def write_seg(path: Path, frames: list[np.ndarray], labels: list[Label], series: Source) -> None:
@@ -74,11 +117,11 @@ def _segmentation(indices: np.ndarray, labels: list[Label], series: Source) -> p
     algorithm = highdicom.AlgorithmIdentificationSequence("semiseg", codes.DCM.ArtificialIntelligence, __version__)
     descriptions = [
         highdicom.seg.SegmentDescription(
-            number, label.title[:64], codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm
+            number, label.title.replace("\\", "/")[:64], codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm
         )
         for number, label in enumerate(labels, 1)
     ]
-    slices = dicom.sorted_slices((series.channels or [series])[0].files)
+    slices, indices = _on_source_frames(indices, (series.channels or [series])[0].files)
     required = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
     for header in slices:
         for keyword in (*required, "StudyDate", "StudyTime"):
@@ -96,4 +139,21 @@ def _segmentation(indices: np.ndarray, labels: list[Label], series: Source) -> p
         manufacturer_model_name="semiseg",
         software_versions=__version__,
         device_serial_number="0",
+        specific_character_set="ISO_IR 192",  # UTF-8
     )
+
+
+def _on_source_frames(indices: np.ndarray, files: tuple[Path, ...]) -> tuple[list[pydicom.Dataset], np.ndarray]:
+    """The scan's headers, and one plane of the mask for each of their frames."""
+    headers = dicom.distinct_headers(files)
+    if not (arranged := dicom.arrangement(headers)):
+        return headers, indices
+    stack, acquired = arranged.stacks[0], arranged.grid.acquired
+    indices = acquired.restore_labels(indices) if acquired else indices
+    if len(headers) > 1:
+        for frame in stack:  # a SEG needs it, and a scan does not
+            frame.header.SliceThickness = frame.get("SliceThickness") or f"{arranged.grid.spacing[0]:.6g}"
+        return [frame.header for frame in stack], indices
+    planes = np.zeros((frame_count(headers[0]), *indices.shape[1:]), indices.dtype)
+    planes[[frame.index for frame in stack]] = indices
+    return headers, planes

@@ -12,12 +12,12 @@ import pydicom
 from pydicom import uid
 
 from semiseg.errors import SemisegError
-from semiseg.images import dicom
+from semiseg.images import dicom_headers as headers
+from semiseg.images.dicom_stacks import by_plane
 from semiseg.images.io import reading
 from semiseg.images.types import Source
 
 _STRUCTURES = (uid.RTStructureSetStorage, uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # label map SEG
-_OTHER_IMAGES = (uid.ParametricMapStorage, uid.EnhancedUSVolumeStorage)
 _SCREENSHOT = re.compile(r"SCREEN ?(SAVE|SHOT)|DOSE_INFO|CT_SOM5 PROT|CSA REPORT")
 _LOCALISER = re.compile(r"locali[sz]er|scout|topogram|surview|^survey", re.IGNORECASE)
 
@@ -39,6 +39,7 @@ class _Image:
     number: str  # of its series
     plane: np.ndarray | None  # direction cosines, if it has a place in the patient
     is_capture: bool
+    frames: int
 
     @property
     def path(self) -> Path:
@@ -52,8 +53,8 @@ def group_dicom(files: Iterable[Path], base: Path) -> Grouped:
     for path in files:
         try:
             with reading(path):
-                header = dicom.read_header(path)
-                if dicom.sop_class(header) in _STRUCTURES:
+                header = headers.read_header(path)
+                if headers.sop_class(header) in _STRUCTURES:
                     grouped.structures.append(_structures(header, path, base))
                 elif kind := _not_a_scan(header):
                     skipped[path.parent, kind].append(path)
@@ -61,12 +62,12 @@ def group_dicom(files: Iterable[Path], base: Path) -> Grouped:
                     images.append(_image(header, path, base))
         except SemisegError as error:
             grouped.problems.append(str(error))
-    scanned = {image.study for image in images if not image.is_capture}
+    scanned = {image.study for image in images if image.plane is not None}
     series, scans = defaultdict(list), []
     for image in images:
         if image.plane is not None:
             series[image.source.series].append(image)
-        elif image.is_capture and image.study in scanned:  # alone, it may be an X-ray that was converted
+        elif image.is_capture and image.study in scanned:  # without slices beside it, it may be a converted X-ray
             skipped[image.path.parent, "a screenshot"].append(image.path)
         else:
             scans.append([image])
@@ -85,10 +86,10 @@ def group_dicom(files: Iterable[Path], base: Path) -> Grouped:
 
 def _not_a_scan(header: pydicom.Dataset) -> str | None:
     """What a file is, if it is no scan."""
-    kind, image_type = dicom.sop_class(header), "/".join(dicom.image_type(header))
+    kind, image_type = headers.sop_class(header), "/".join(headers.image_type(header))
     if kind.is_private:
         return "a vendor's private object"
-    if "Image Storage" not in kind.name and kind not in _OTHER_IMAGES:
+    if "Image Storage" not in kind.name and kind != uid.EnhancedUSVolumeStorage:
         return f"a DICOM {kind.name.removesuffix(' Storage')}"
     if _SCREENSHOT.search(image_type):
         return "a screenshot"
@@ -114,42 +115,34 @@ def _source(header: pydicom.Dataset, path: Path, base: Path) -> Source:
 
 def _image(header: pydicom.Dataset, path: Path, base: Path) -> _Image:
     study, number = (str(header.get(keyword) or "") for keyword in ("StudyInstanceUID", "SeriesNumber"))
-    is_capture = "Secondary Capture" in dicom.sop_class(header).name
-    return _Image(_source(header, path, base), study, number, dicom.plane(header), is_capture)
-
-
-def _structures(header: pydicom.Dataset, path: Path, base: Path) -> Source:
-    source = _source(header, path, base)
-    series = _referenced(header, "SeriesInstanceUID")
-    return replace(
-        source,
-        series=series[0] if series else None,
-        frame_of_reference=next(iter(_referenced(header, "FrameOfReferenceUID")), source.frame_of_reference),
+    is_capture = "Secondary Capture" in headers.sop_class(header).name
+    source, frame = _source(header, path, base), headers.Frame(header)
+    if not frame.is_placed and headers.frame_count(header) == 1:
+        source = replace(source, series=f"{source.series}/{header.get('SOPInstanceUID')}")
+    return _Image(
+        source, study, number, frame.cosines if frame.is_placed else None, is_capture, headers.frame_count(header)
     )
 
 
-def _referenced(header: pydicom.Dataset, keyword: str) -> list[str]:
-    """UIDs of what an RTSTRUCT or SEG was drawn on."""
-    roots = ("ReferencedFrameOfReferenceSequence", "ReferencedSeriesSequence")
-    elements = (element for root in roots for item in header.get(root) or () for element in item.iterall())
-    return [str(element.value) for element in elements if element.keyword == keyword and element.value]
+def _structures(header: pydicom.Dataset, path: Path, base: Path) -> Source:
+    source, series = _source(header, path, base), next(iter(headers.referenced_series(header)), None)
+    if header.get("Rows") and not headers.Frame(header).is_placed:  # a SEG of one picture among the views of a series
+        instances = headers.referenced(header, "ReferencedSOPInstanceUID", "ReferencedSeriesSequence")
+        series = f"{series}/{instances[0]}" if len(instances) == 1 else series
+    frames = headers.referenced(header, "FrameOfReferenceUID", "ReferencedFrameOfReferenceSequence")
+    frames += headers.referenced(header, "ReferencedFrameOfReferenceUID", "StructureSetROISequence")
+    return replace(source, series=series, frame_of_reference=next(iter(frames), source.frame_of_reference))
 
 
 def _stacks(series: list[_Image]) -> Iterator[tuple[list[_Image], bool]]:
     """A series' sets of parallel slices, and whether each is a localiser."""
-    planes: list[np.ndarray] = []
-    stacks: dict[int, list[_Image]] = defaultdict(list)
-    for image in series:
-        assert image.plane is not None
-        index = next((i for i, plane in enumerate(planes) if dicom.are_parallel(plane, image.plane)), len(planes))
-        planes[index:] = planes[index:] or [image.plane]
-        stacks[index].append(image)
-    normals = np.array([np.cross(plane[:3], plane[3:]) for plane in planes])
-    largest = max(map(len, stacks.values()))
-    is_three_plane = len(planes) == 3 and abs(np.linalg.det(normals)) > 0.99 and largest < 16
-    for stack in stacks.values():
-        is_stray = len(stack) == 1 and largest > 2
-        yield stack, is_stray or (is_three_plane and sum(len(other) > 1 for other in stacks.values()) != 1)
+    planes = [image.plane for image in series if image.plane is not None]
+    sets = by_plane(planes)
+    sizes = [sum(series[index].frames for index in members) for members in sets]
+    normals = [np.cross(*planes[members[0]].reshape(2, 3)) for members in sets]
+    is_three_plane = len(sets) == 3 and abs(np.linalg.det(normals)) > 0.99 and max(sizes) < min(16, 3 * min(sizes) + 1)
+    for members, size in zip(sets, sizes):
+        yield [series[index] for index in members], is_three_plane or (size == 1 and max(sizes) > 2)
 
 
 def _named(scans: list[list[_Image]], base: Path) -> list[Source]:

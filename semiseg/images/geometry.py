@@ -2,11 +2,16 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from semiseg.errors import SemisegError
 from semiseg.images.units import MM_PER_UNIT, Spacing, Unit
+
+if TYPE_CHECKING:
+    from semiseg.images.slices import Slices
 
 MAX_VOXELS = 2**31
 THICK_SLICE_RATIO = 2.0
@@ -20,9 +25,12 @@ class Grid:
     placed: bool = True  # pictures have no position in the world
     exif_orientation: int = 1
     unit: Unit = "mm"  # in which sizes are shown; "px" if the file gives none
+    series: str | None = None  # the UID of a DICOM series
+    viewed: "Grid | None" = None  # where viewers put the same voxels, if they know no better than the header
+    acquired: "Slices | None" = None  # the slices from which it was resampled, if they were tilted or uneven
 
     def __post_init__(self) -> None:
-        if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:3, :3]) < 3:
+        if not (np.isfinite(self.affine).all() and abs(np.linalg.det(self.affine)) > 1e-9 * self.spacing.prod()):
             raise ValueError("its header has no valid spacing or orientation")
 
     @classmethod
@@ -35,12 +43,23 @@ class Grid:
     @classmethod
     def unplaced(cls, shape: tuple[int, ...], spacing: Spacing | None = None, exif: int = 1) -> "Grid":
         """A picture or a stack of them, lying as 3D Slicer and ITK-SNAP would put it."""
-        grid = cls.from_xyz(shape, np.eye(3), np.zeros(3), "px").calibrated(spacing)
-        return replace(grid, placed=False, exif_orientation=exif)
+        steps = np.diag(spacing.mm[::-1]) if spacing else np.eye(3)
+        affine = np.eye(4)
+        affine[:3, :3] = steps[:, ::-1]
+        return cls(tuple(shape), affine, False, exif, spacing.unit if spacing else "px")
 
     @property
     def spacing(self) -> np.ndarray:
-        return np.linalg.norm(self.affine[:3, :3], axis=0)
+        return np.sqrt((self.affine[:3, :3] ** 2).sum(0))
+
+    @property
+    def is_clinical(self) -> bool:
+        """Whether it is a volume from a scanner, and no picture or microscope's stack."""
+        return self.placed and self.unit == "mm" and min(self.shape) > 1
+
+    @property
+    def as_viewed(self) -> "Grid":
+        return self.viewed or self
 
     @property
     def shown_spacing(self) -> np.ndarray:
@@ -48,10 +67,18 @@ class Grid:
         return self.spacing / MM_PER_UNIT[self.unit]
 
     def calibrated(self, spacing: Spacing | None) -> "Grid":
-        """With the user's spacing, if it has none of its own."""
-        if spacing is None or self.unit != "px":
-            return self
-        return replace(self, affine=self.affine * [*(spacing.mm / self.spacing), 1], unit=spacing.unit)
+        """With the user's spacing, if it has none of its own, or only what programs write when they know none."""
+        is_default = (self.spacing == 1).all() and not self.affine[:3, 3].any()
+        return self.with_spacing(spacing) if spacing and (self.unit == "px" or is_default) else self
+
+    def with_spacing(self, spacing: Spacing) -> "Grid":
+        affine = self.affine * [*(spacing.mm / self.spacing), 1]
+        return replace(self, affine=affine, unit=spacing.unit, viewed=self.as_viewed if self.placed else None)
+
+    def corners(self) -> np.ndarray:
+        """The world positions of the eight corner voxels, as rows, with those of the first slice first."""
+        indices = np.array([[*corner, 1] for corner in itertools.product(*((0, size - 1) for size in self.shape))])
+        return indices @ self.affine[:3].T
 
     def __str__(self) -> str:
         size, spacing = ("x".join(f"{value:.5g}" for value in row[::-1]) for row in (self.shape, self.shown_spacing))
@@ -73,7 +100,13 @@ class Orientation:
     @classmethod
     def anatomical(cls, grid: Grid) -> "Orientation":
         """Axes towards superior, anterior and right, as nearly as the grid allows."""
-        cosines = (_SAR @ (grid.affine[:3, :3] / grid.spacing)).round(4)
+        return cls._of_steps(tuple(grid.affine[:3, :3].ravel().tolist()))
+
+    @classmethod
+    @lru_cache(64)  # a dataset has few orientations, and each is asked for many times
+    def _of_steps(cls, flat_steps: tuple[float, ...]) -> "Orientation":
+        steps = np.reshape(flat_steps, (3, 3))
+        cosines = (_SAR @ (steps / np.linalg.norm(steps, axis=0))).round(4)
         axes = range(3)
         # Ties, at 45 degrees, are broken by world direction and never by storage order.
         directions = (cosines * np.sign(cosines[0] + cosines[1] / np.e + cosines[2] / np.pi)).T.tolist()
@@ -121,65 +154,15 @@ def refuse_oversized(shape: tuple[int, ...]) -> None:
         raise SemisegError(f"its header claims {size} voxels, above the limit of 2^31. Crop or downsample it.")
 
 
-def regrid(labels: np.ndarray, source: Grid, target: Grid, strict: bool = True) -> np.ndarray:
-    """Move a label array to another grid through world coordinates.
-
-    If `strict`, the two must span the same box, or one must be a crop of the other. Anything else is more likely
-    a lost header than a real offset.
-    """
-    mismatch = SemisegError(f"it has {source}, against {target}. Export the mask again on its image's grid.")
-    if not (source.placed and target.placed):
-        if source.shape != target.shape or source.exif_orientation != target.exif_orientation:
-            raise mismatch
-        return labels
-    if _coincide(source, target):
-        return labels
-
-    from scipy.ndimage import affine_transform
-
-    to_source, reach = np.linalg.solve(source.affine, target.affine), np.array([*target.shape, 1])
-    moved = affine_transform(labels, to_source, output_shape=target.shape, order=0, mode="grid-constant")
-    if strict:
-        inside, covers = _within(source, target), _within(target, source)
-        steps = to_source.round()
-        same_lattice = (abs(to_source - steps) @ reach).max() < 0.25 and abs(steps[:3, :3]).sum() == 3
-        is_crop = same_lattice and (inside or covers) and np.count_nonzero(moved) == np.count_nonzero(labels)
-        if not (is_crop or (inside and covers)):
-            raise mismatch
-    return moved
-
-
-def interpolate(voxels: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
-    """Move (channel, z, y, x) intensities to another grid through world coordinates. Outside is their lowest value."""
-    if not (source.placed and target.placed) or _coincide(source, target):
-        return np.stack([regrid(channel, source, target) for channel in voxels])
-
-    from scipy.ndimage import affine_transform
-
-    covered = regrid(np.ones(source.shape, np.uint8), source, target, strict=False)
-    if not covered.any():
-        raise SemisegError(f"it has {source}, which lies outside {target}. Register the two, or leave one out.")
-    to_source = np.linalg.solve(source.affine, target.affine)
-    moved = np.empty((len(voxels), *target.shape), np.float32)
-    for channel, output in zip(voxels, moved):
-        affine_transform(channel, to_source, output=output, order=1, mode="nearest")
-        output[covered == 0] = channel.min()
-    return moved
-
-
-def _coincide(one: Grid, other: Grid) -> bool:
-    error = abs(np.linalg.solve(one.affine, other.affine) - np.eye(4)) @ [*other.shape, 1]
-    return one.shape == other.shape and bool(error.max() < 0.25)
-
-
-def _within(inner: Grid, outer: Grid) -> bool:
-    corners = np.array([[*corner, 1] for corner in itertools.product(*((-0.5, n - 0.5) for n in inner.shape))])
-    indices = np.linalg.solve(outer.affine, inner.affine @ corners.T)[:3].T
-    return bool(((indices > -1.4) & (indices < np.array(outer.shape) + 0.4)).all())
+def rim(array: np.ndarray) -> np.ndarray:
+    """The values on the edge of a picture, or on the faces of a volume."""
+    axes = [axis for axis, size in enumerate(array.shape) if size > 1] or [0]
+    return np.concatenate([np.moveaxis(array, axis, 0)[end].ravel() for axis in axes for end in (0, -1)])
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     """The smallest box around a boolean array's true voxels, or the whole array if it has none."""
+    # acvl-utils' imports torch, and SciPy's find_objects is many times slower on a large volume.
     box: list[slice] = []
     for axis in range(mask.ndim):
         used = np.flatnonzero(mask[tuple(box)].any(tuple(other for other in range(mask.ndim) if other != axis)))

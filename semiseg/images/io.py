@@ -12,21 +12,23 @@ import numpy as np
 from semiseg.errors import SemisegError
 from semiseg.files import atomic, last_line
 from semiseg.images import label_values
-from semiseg.images.geometry import Grid, interpolate, regrid
-from semiseg.images.types import Keep, Label, Mask, Scan, Segment, Segmentation, Source
+from semiseg.images.geometry import Grid
+from semiseg.images.regridding import interpolate, regrid
+from semiseg.images.types import Keep, Label, Mask, Scan, Segment, Segmentation, Source, Value
 
 FORMATS = {
-    **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
+    **dict.fromkeys((".nii.gz", ".nii", ".hdr"), "nifti"),
     **dict.fromkeys((".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
-    **dict.fromkeys((".tif", ".tiff"), "tiff"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), "pictures"),
+    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif"), "pictures"),
 }
 _LOSSY = (".jpg", ".jpeg")
-_MASK_ENDINGS = {".jpg": ".png", ".jpeg": ".png", ".nhdr": ".nrrd", ".mhd": ".mha"}
+_MASK_ENDINGS = {".jpg": ".png", ".jpeg": ".png", ".gif": ".png", ".nhdr": ".nrrd", ".mhd": ".mha", ".hdr": ".nii.gz"}
 
 
 def ending(path: Path) -> str | None:
-    return next((ending for ending in FORMATS if path.name.lower().endswith(ending)), None)
+    name = path.name.lower()
+    return next((ending for ending in FORMATS if name.endswith(ending)), None)
 
 
 def mask_ending(source: Source) -> str:
@@ -66,11 +68,15 @@ def reading(file: object) -> Iterator[None]:
 
 def read_scan(source: Source) -> Scan:
     scan = _read_channels(source.channels) if source.channels else _read_files(source)
-    return replace(scan, grid=scan.grid.calibrated(source.spacing))
+    if source.picked:
+        if max(source.picked) >= len(scan.voxels):
+            raise SemisegError(f"{source}: it has only {len(scan.voxels)} channel(s). Correct --channels.")
+        scan = replace(scan, voxels=scan.voxels[list(source.picked)], has_frames=False, frame_channels=1)
+    return replace(scan, grid=scan.grid.calibrated(source.spacing)) if source.spacing else scan
 
 
 def _read_channels(sources: tuple[Source, ...]) -> Scan:
-    scans = [read_scan(source) for source in sources]
+    scans = [read_scan(replace(source, spacing=None)) for source in sources]
     channels = []
     for source, scan in zip(sources, scans):
         with about(f"{source} does not fit the first channel"):
@@ -132,7 +138,9 @@ def read_segments(
         voxels = np.flatnonzero(indices)
         found = indices.flat[voxels]
         segments = [Segment(label, voxels[found == index]) for index, label in enumerate(drawn.labels, 1)]
-        return Segmentation(segments, grid or drawn.grid, drawn.left_out, drawn.notes)
+        return Segmentation(
+            segments, grid or drawn.grid, drawn.left_out, drawn.notes, None, drawn.is_cells, drawn.border
+        )
     if grid is None or grid is drawn.grid:
         return drawn
     arrays = (_placed(drawn.inside([part]).view(np.uint8), drawn.grid, grid, strict, source) for part in drawn.segments)
@@ -152,14 +160,14 @@ def _read_drawn(source: Source, grid: Grid | None, keep: Keep | None) -> Mask | 
 
         with reading(path):
             return _chosen(dicom_labels.read(path, grid, keep), keep)
-    scan = read_scan(source)
+    scan = read_scan(replace(source, spacing=None) if grid else source)
     with reading(path):
         if path.suffix.lower() in (".nrrd", ".nhdr"):
             from semiseg.images import slicer
 
             if slicer.has_segments(scan):
                 return _chosen(slicer.read_segments(scan), keep)
-        mask = label_values.decode(scan, keep, lossy=ending(path) in _LOSSY)
+        mask = label_values.decode(scan, source, keep, lossy=ending(path) in _LOSSY)
     return replace(mask, notes=scan.notes + mask.notes)
 
 
@@ -169,9 +177,11 @@ def _chosen(drawn: Segmentation, keep: Keep) -> Segmentation:
     return replace(drawn, segments=segments, left_out=drawn.left_out + left_out)
 
 
-def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan) -> None:
+def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan, background: Value = 0) -> None:
     """Write (frame, z, y, x) class indices in the user's values, with the geometry of `like`. Not atomic."""
-    _format(path).write(path, np.concatenate([label_values.encode(frame, labels) for frame in frames]), like)
+    _format(path).write(
+        path, np.concatenate([label_values.encode(frame, labels, background) for frame in frames]), like
+    )
 
 
 def write_voxels(path: Path, voxels: np.ndarray, like: Scan) -> None:

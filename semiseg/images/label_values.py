@@ -1,50 +1,78 @@
 """Between the values in a mask file and class indices."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from semiseg.errors import SemisegError
-from semiseg.images.blending import Palette, real_values
-from semiseg.images.geometry import bounding_box
-from semiseg.images.types import Keep, Label, Mask, Scan, Value, refuse_many_classes
+from semiseg.images.blending import Classes, Shades, real_values
+from semiseg.images.geometry import bounding_box, rim
+from semiseg.images.objects import are_single_objects
+from semiseg.images.paint import painted
+from semiseg.images.types import MAX_CLASSES, Keep, Label, Mask, Scan, Source, Value, refuse_many_classes
 
 ROUNDING_TOLERANCE = 0.1
+_BORDER_SHARE = 0.9  # real lesions cover up to 0.8 of the rim of a photograph
 _RGB = np.array([1 << 16, 1 << 8, 1])
 
 
-def decode(scan: Scan, keep: Keep, lossy: bool = False) -> Mask:
+def decode(scan: Scan, source: Source, keep: Keep, lossy: bool = False) -> Mask:
+    scan = replace(scan, voxels=painted(scan, source.background == 0))
     is_colour = scan.channels == 3 and not scan.has_frames
     if scan.channels > 1 and not is_colour:
         raise SemisegError(f"it has {scan.channels} channels or frames. Save the mask as one label map.")
     voxels = scan.voxels if is_colour else scan.voxels[:1]
-    box = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in bounding_box((voxels != 0).any(0)))
-    pixels = _whole_numbers(voxels[(slice(None), *box)])
-    codes = np.tensordot(_RGB, pixels, 1) if is_colour else pixels[0]
-    values, counts = _count(codes)
-    points = values[:, None] // _RGB % 256 if is_colour else values[:, None].astype(np.int64)
-    real = real_values(Palette(pixels, codes, values, points, counts), scan.grid, lossy)
-    kept = [tuple(point) for point in points[real].tolist()]
-    foreground = [point for point in kept if any(point) and keep(Label(_value(point)))]
-    left_out = [Label(_value(point)) for point in kept if any(point) and point not in foreground]
-    refuse_many_classes(len(foreground))
-    nearest = abs(points[:, None] - points[real][None]).sum(-1).argmin(1)
-    table = np.array([foreground.index(point) + 1 if point in foreground else 0 for point in kept], np.uint8)[nearest]
-    indices = np.zeros(scan.grid.shape, np.uint8)
-    indices[box] = table[np.searchsorted(values, codes)]
-    notes = [] if real.all() else [f"{counts[~real].sum()} blended edge pixels were snapped to the nearest class"]
-    return Mask(indices, [Label(_value(point)) for point in foreground], scan.grid, notes, left_out=left_out)
+    box = tuple(slice(max(part.start - 2, 0), part.stop + 2) for part in bounding_box((voxels != 0).any(0)))
+    shades = _shades(_whole_numbers(voxels[(slice(None), *box)]))
+    is_crowded = len(shades.points) > MAX_CLASSES - 1 and are_single_objects(shades.ranks)
+    classes = shades.all_real() if source.cells or is_crowded else real_values(shades, scan.grid, lossy)
+    values = [_value(point) for point in classes.points.tolist()]
+    drawn = [Label(value) for value in values if value != source.background]
+    is_cells = source.cells or (is_crowded and not scan.grid.is_clinical and sum(map(keep, drawn)) >= MAX_CLASSES)
+    kept = [label for label in drawn if is_cells or keep(label)]
+    labels = [Label(1)][: len(kept)] if is_cells else kept
+    refuse_many_classes(len(labels))
+    numbers = {label.value: 1 if is_cells else number for number, label in enumerate(kept, 1)}
+    table = np.array([numbers.get(value, 0) for value in values], np.uint8)
+    indices = np.full(scan.grid.shape, numbers.get(0, 0), np.uint8)
+    indices[box] = table[classes.nearest][shades.ranks]
+    notes = [f"{classes.snapped} blended edge pixels were snapped to the nearest class"] if classes.snapped else []
+    left_out = [label for label in drawn if label.value not in numbers]
+    border = _border(shades, classes, box, scan.grid.shape)
+    return Mask(indices, labels, scan.grid, notes, left_out=left_out, is_cells=is_cells, border=border)
 
 
-def encode(indices: np.ndarray, labels: list[Label]) -> np.ndarray:
-    """A (channel, z, y, x) array of the user's own values."""
-    values: list[Value] = [0, *(label.value for label in labels)]
+def _border(shades: Shades, classes: Classes, box: tuple[slice, ...], shape: tuple[int, ...]) -> Value | None:
+    if any(part.start > 0 or part.stop < size for part, size in zip(box, shape)):
+        return 0  # a whole side is black
+    counts = np.bincount(classes.nearest[rim(shades.ranks)])
+    value = _value(classes.points[counts.argmax()].tolist())
+    return value if counts.max() >= _BORDER_SHARE * counts.sum() and (len(classes.points) > 1 or not value) else None
+
+
+def encode(indices: np.ndarray, labels: list[Label], background: Value = 0) -> np.ndarray:
+    """A (channel, z, y, x) array of the user's own values. Where black is a class, the background is white."""
+    values = [label.value for label in labels]
+    values.insert(0, 255 if background in values else background)
     if any(isinstance(value, tuple) for value in values):
         return np.array([np.broadcast_to(value, 3) for value in values], np.uint8).T[:, indices]
     table = np.array(values)
     return table.astype(np.result_type(*map(np.min_scalar_type, table)))[indices][None]
 
 
-def _value(point: tuple[int, ...]) -> Value:
-    return point[0] if len(set(point)) == 1 else point
+def _shades(pixels: np.ndarray) -> Shades:
+    is_colour = len(pixels) == 3
+    codes = np.tensordot(_RGB, pixels, 1) if is_colour else pixels[0]
+    values, counts = _count(codes)
+    ranks = np.empty(codes.shape, np.min_scalar_type(len(values)))
+    for plane, output in zip(codes, ranks):
+        output[:] = np.searchsorted(values, plane)
+    points = values[:, None] // _RGB % 256 if is_colour else values[:, None].astype(np.int64)
+    return Shades(pixels, ranks, points, counts)
+
+
+def _value(point: list[int]) -> Value:
+    return point[0] if len(set(point)) == 1 else tuple(point)
 
 
 def _count(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

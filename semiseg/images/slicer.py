@@ -15,11 +15,11 @@ _DRAFT_TAG = "semiseg.draft"  # Slicer keeps a segment's tags when it saves
 
 
 def has_segments(scan: Scan) -> bool:
-    return isinstance(scan.header, dict) and "Segment0_Name" in scan.header.get("metadata", {})
+    return isinstance(scan.header, itk.ItkHeader) and "Segment0_Name" in scan.header.metadata
 
 
 def read_segments(scan: Scan) -> Segmentation:
-    fields = scan.header["metadata"]
+    fields = scan.header.metadata
     segments, claimed = [], np.zeros(scan.voxels.shape, bool)
     for index in itertools.takewhile(lambda index: f"Segment{index}_Name" in fields, itertools.count()):
         # Before Slicer 4.11, each segment had a layer of its own.
@@ -42,13 +42,13 @@ def colour(index: int, label: Label) -> tuple[float, ...]:
 
 
 def _number(index: int, label: Label) -> int:
-    return label.value if isinstance(label.value, int) else 256 + index
+    return label.value if isinstance(label.value, int) and label.value else 256 + index
 
 
 def write_draft(path: Path, mask: Mask) -> None:
     indices, labels, grid, outline = mask.indices, mask.labels, mask.grid, mask.outline()
     numbers = np.array([0, *itertools.starmap(_number, enumerate(labels))])
-    image = itk.on_grid(numbers.astype(np.min_scalar_type(numbers.max()))[indices][None], grid)
+    image = itk.on_grid(numbers.astype(np.min_scalar_type(numbers.max()))[indices][None], grid.as_viewed)
     for index, label in enumerate(labels):
         fields = {
             "ID": f"Segment_{index + 1}",

@@ -1,6 +1,8 @@
 """What the readers return."""
 
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,9 @@ class Source:
     description: str | None = None  # DICOM's series description
     spacing: Spacing | None = None  # the user's, which applies if the files have none
     channels: tuple["Source", ...] = ()  # scans that are resampled to the first one's grid
+    picked: tuple[int, ...] = ()  # the channels to keep, in this order; all if none is given
+    background: Value = 0  # of a mask
+    cells: bool = False  # a mask's values number objects of one class
 
     @classmethod
     def of_channels(cls, name: str, channels: Sequence["Source"]) -> "Source":
@@ -42,13 +47,23 @@ class Source:
     def signature(self) -> str:
         """Changes whenever a file does. Cheap, because it reads no voxels."""
         paths = [*self.files, *(other for path in self.files for other in companions(path))]
-        stats = {str(path.resolve()): path.stat() for path in paths if path.exists()}
-        stamps = {path: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()}
-        return digest(stamps, self.spacing) if self.spacing else digest(stamps)
+        stamps = {}
+        for path in paths:
+            with suppress(OSError):  # a missing file is reported when it is read
+                stat = path.stat()
+                stamps[os.path.realpath(path)] = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        reading = (self.spacing, self.picked, self.background, self.cells)
+        return digest(stamps, reading) if any(reading) else digest(stamps)
 
     def __str__(self) -> str:
         is_series = self.dicom and len(self.files) > 1
         return f"{self.files[0].parent} (series {self.name})" if is_series else str(self.files[0])
+
+
+@dataclass
+class Palette:
+    indices: np.ndarray  # (z, y, x)
+    colours: np.ndarray  # (index, RGB)
 
 
 @dataclass
@@ -59,12 +74,22 @@ class Scan:
     has_frames: bool = False  # the first axis is a file's fourth dimension, so it may be time
     is_ct: bool = False
     notes: list[str] = field(default_factory=list)
+    frame_channels: int = 1  # a time series may have several channels in each frame, which follow each other
+    alpha: np.ndarray | None = None  # (z, y, x). Like the palette, it matters only in a mask
+    palette: Palette | None = None
 
     @property
     def channels(self) -> int:
         """How many channels differ: a grey picture saved as RGB has one."""
         is_grey = len(self.voxels) == 3 and not self.has_frames and (self.voxels[1:] == self.voxels[0]).all()
         return 1 if is_grey else len(self.voxels)
+
+    def frames(self, channels: int) -> list["Scan"]:
+        """The scans that a model with so many channels segments: a time series frame by frame, or else this one."""
+        if not (self.has_frames and (channels == 1 or self.frame_channels > 1)):
+            return [self.with_channels(channels)]
+        frames = self.voxels.reshape(-1, self.frame_channels, *self.grid.shape)
+        return [replace(self, voxels=frame, has_frames=False).with_channels(channels) for frame in frames]
 
     def with_channels(self, count: int) -> "Scan":
         if count not in (len(self.voxels), self.channels):
@@ -104,6 +129,8 @@ class Mask:
     notes: list[str] = field(default_factory=list)
     draft: str | None = None  # in a draft by `suggest`, its `outline` when it was written
     left_out: list[Label] = field(default_factory=list)  # labels that were not asked for, and are background
+    is_cells: bool = False  # its values numbered objects, and have become one class
+    border: Value | None = 0  # the stored value that surrounds the drawing, if one does
 
     def outline(self) -> str:
         """A digest of the drawn shapes, whatever their names, values, file format and axis order."""
@@ -131,6 +158,8 @@ class Segmentation:
     left_out: list[Label] = field(default_factory=list)  # the segments that were not asked for
     notes: list[str] = field(default_factory=list)
     draft: str | None = None
+    is_cells: bool = False
+    border: Value | None = 0
 
     def inside(self, segments: Sequence[Segment]) -> np.ndarray:
         """The union of some segments, as a boolean array."""
@@ -151,9 +180,21 @@ class Segmentation:
             overlap += int(np.count_nonzero((before != 0) & (before != index)))
             indices.flat[segment.voxels] = index
         notes = [f"segments overlap in {overlap} voxels, which go to the smaller segment"] if overlap else []
-        return Mask(indices, list(first.values()), self.grid, self.notes + notes, self.draft, self.left_out)
+        return Mask(
+            indices,
+            list(first.values()),
+            self.grid,
+            self.notes + notes,
+            self.draft,
+            self.left_out,
+            self.is_cells,
+            self.border,
+        )
 
 
 def refuse_many_classes(foreground: int) -> None:
     if foreground >= MAX_CLASSES:
-        raise SemisegError(f"it has more than {MAX_CLASSES} classes. Check that it is a mask and not an image.")
+        raise SemisegError(
+            f"it has more than {MAX_CLASSES} classes. Check that it is a mask and not an image, and "
+            "choose or merge its classes with --class."
+        )

@@ -13,7 +13,7 @@ _SPELLINGS = {
     r"m|met(er|re)s?": 1e3,
     r"cm|centimet(er|re)s?": 10.0,
     r"mm|millimet(er|re)s?": 1.0,
-    r"(u|μ|\\+u00b5|\\+u03bc)m|μ|microns?|micromet(er|re)s?": 1e-3,
+    r"(u|â?μ|\\+u00b5|\\+u03bc)m|μ|microns?|micromet(er|re)s?": 1e-3,
     r"nm|nanomet(er|re)s?": 1e-6,
     r"å|\\+u00c5|[aå]ngstr[oö]ms?": 1e-7,
 }

@@ -14,6 +14,14 @@ from semiseg.images.types import Source
 GRID = Grid.from_xyz((5, 12, 9), Rotation.from_rotvec([0.1, 0.2, 0.3]).as_matrix() * [1, 1.5, 6], np.array([3, 4, 5]))
 
 
+def source(path):
+    return Source("case", (Path(path),))
+
+
+def disc(centre, radius, shape=(64, 64)):
+    return radius >= np.linalg.norm(np.indices(shape).T - centre, axis=-1).T
+
+
 def nifti(path, array, spacing=(1.5, 1.5, 8)):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(array.T, np.diag([*spacing, 1])), path)

@@ -2,10 +2,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pydicom
 import pytest
+from helpers.dicom import box, instance, write_rtstruct
 from helpers.runs import SHARED, needs_data
-from pydicom.uid import MRImageStorage, RTStructureSetStorage, generate_uid
+from pydicom.uid import MRImageStorage, generate_uid
 
 import semiseg
 from semiseg.datasets.folders import read_folders
@@ -16,20 +16,6 @@ from semiseg.images.io import read_mask, read_scan
 from semiseg.images.types import Source
 
 IMAGE, MASK = phantom(50, (4, 32, 32))
-
-
-def instance(kind, **fields):
-    dataset = pydicom.Dataset()
-    dataset.update({"SOPClassUID": kind, "SOPInstanceUID": generate_uid(), "PatientID": "P1", **fields})
-    dataset.file_meta = pydicom.dataset.FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
-    return dataset
-
-
-def item(**fields):
-    dataset = pydicom.Dataset()
-    dataset.update(fields)
-    return dataset
 
 
 def write_series(folder, image=IMAGE, number=1):
@@ -66,21 +52,7 @@ def test_damaged_series(damage, message):
 def test_rtstruct_with_a_hole_goes_to_the_series_it_refers_to():
     write_series("scans/a")
     uid, _ = write_series("scans/b")
-
-    def square(low, high):
-        points = [[1.5 * x, 1.5 * y, 16] for x, y in ((low, low), (high, low), (high, high), (low, high))]
-        return item(ContourGeometricType="CLOSED_PLANAR", ContourData=np.ravel(points).tolist())
-
-    study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=uid)])
-    Path("labels").mkdir()
-    instance(
-        RTStructureSetStorage,
-        Modality="RTSTRUCT",
-        SeriesInstanceUID=generate_uid(),
-        ReferencedFrameOfReferenceSequence=[item(RTReferencedStudySequence=[study])],
-        StructureSetROISequence=[item(ROINumber=4, ROIName="wall")],
-        ROIContourSequence=[item(ReferencedROINumber=4, ContourSequence=[square(3.5, 13.5), square(6.5, 9.5)])],
-    ).save_as("labels/a.dcm", enforce_file_format=True)
+    write_rtstruct("labels/a.dcm", {"SeriesInstanceUID": uid}, {"wall": [box(5.25, 20.25, 16), box(9.75, 14.25, 16)]})
     (case,) = [case for case in read_folders(Path("scans"), Path("labels")).cases if case.masks]
     mask, expected = case.read_mask(read_scan(case.image).grid), np.zeros(IMAGE.shape)
     expected[2, 4:14, 4:14], expected[2, 7:10, 7:10] = 1, 0

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
-from helpers.files import GRID, write_segments
+from helpers.files import GRID, source, write_segments
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
@@ -17,17 +17,14 @@ from scipy.spatial.transform import Rotation
 from semiseg.errors import SemisegError
 from semiseg.files import atomic
 from semiseg.images import itk
-from semiseg.images.geometry import Grid, Orientation, regrid
+from semiseg.images.geometry import Grid, Orientation
 from semiseg.images.io import read_mask, read_scan, write_mask
+from semiseg.images.regridding import regrid
 from semiseg.images.resampling import resample_image, resample_labels
-from semiseg.images.types import Label, Source
+from semiseg.images.types import Label
 
 RANDOM = np.random.default_rng(0)
 VOXELS = RANDOM.integers(1, 999, (5, 12, 9)).astype(np.int16)
-
-
-def source(path):
-    return Source("case", (Path(path),))
 
 
 def save(path, array=VOXELS, grid=GRID):
