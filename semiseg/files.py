@@ -1,6 +1,7 @@
 """Reading and writing files so that a kill or a full disk never leaves one that looks whole."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -10,7 +11,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +21,29 @@ from semiseg.errors import SemisegError
 
 PARTIAL = ".partial-"
 REPLACED = "replaced"
+_PLAIN_SUFFIX = re.compile(r"\.\w{1,8}", re.ASCII)
 
 
 @contextmanager
 def atomic(path: Path, staging: Path | None = None) -> Iterator[Path]:
     """Yield a hidden path with the ending in lower case, which becomes `path` once it is written and on the disk."""
     staging = staging or path.parent
-    for folder in (path.parent, staging):
-        folder.mkdir(parents=True, exist_ok=True)
-    partial = staging / (f"{PARTIAL}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:]).lower()}")
+    ending = "".join(suffix for suffix in path.suffixes[-2:] if _PLAIN_SUFFIX.fullmatch(suffix))
+    partial = staging / f"{PARTIAL}{uuid.uuid4().hex[:8]}{ending.lower()}"
     try:
+        for folder in (path.parent, staging):
+            folder.mkdir(parents=True, exist_ok=True)
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     except (OSError, RuntimeError) as error:  # torch, ITK and blosc2 report a full disk as RuntimeError
+        if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+            raise SemisegError(f"Could not write {path}: its name is too long. Give the scan a shorter one.") from error
         raise SemisegError(f"Could not write {path}: {last_line(error)}. Check free space and permissions.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def swap_folder(staged: Path, target: Path) -> None:
@@ -60,12 +66,14 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    """As UTF-8. The bytes of a file name that is not UTF-8 are spelled out."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, content: Any) -> None:
-    """NaN, which JSON lacks, becomes null."""
-    write_bytes(path, msgspec.json.format(msgspec.json.encode(content, enc_hook=plain_value), indent=1) + b"\n")
+    """NaN, which JSON lacks, becomes null. msgspec's own encoder refuses file names that are not UTF-8."""
+    plain = json.loads(json.dumps(msgspec.to_builtins(content, enc_hook=plain_value)), parse_constant=lambda _: None)
+    write_text(path, json.dumps(plain, indent=1, ensure_ascii=False) + "\n")
 
 
 def plain_value(value: Any) -> Any:

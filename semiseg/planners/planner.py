@@ -4,6 +4,7 @@ import numpy as np
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.imageio.natural_image_reader_writer import NaturalImage2DIO
 from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO, SimpleITKIOWithReorient
+from nnunetv2.preprocessing.resampling.no_resampling import no_resampling_hack
 from nnunetv2.preprocessing.resampling.resample_torch import resample_torch_fornnunet
 
 from semiseg.planners.nnunet_layout import DATASET_NAME, nnunet_layout
@@ -52,9 +53,11 @@ class Planner(ExperimentPlanner):
             "normalization_schemes": schemes,
             "use_mask_for_norm": use_mask,
         }
+        # Stock's readers do not know a TIFF's calibration, and would resample it from a made-up spacing.
+        is_calibrated = self.pictures and any(step != 1 for step in spacing)
         for kind in ("data", "seg", "probabilities"):
-            plan[f"resampling_fn_{kind}"] = resample_torch_fornnunet.__name__
-            plan[f"resampling_fn_{kind}_kwargs"] = {"is_seg": kind == "seg"}
+            plan[f"resampling_fn_{kind}"] = (no_resampling_hack if is_calibrated else resample_torch_fornnunet).__name__
+            plan[f"resampling_fn_{kind}_kwargs"] = {} if is_calibrated else {"is_seg": kind == "seg"}
         return plan
 
     def determine_reader_writer(self) -> type:

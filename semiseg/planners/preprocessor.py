@@ -43,13 +43,14 @@ class Preprocessor:
         if self.of_pictures:  # stock takes pictures as they are stored
             orientation = orientation.half_turned()
         voxels = orientation.apply(scan.voxels)
-        spacing = self.true_spacing(orientation.spacing(scan.grid), is_picture=not scan.grid.placed)
+        spacing = self.true_spacing(orientation.spacing(scan.grid), scan.grid.unit == "px")
         box = bounding_box((voxels != 0).any(0))
         cropped = [part.stop - part.start for part in box]
         resampled = resampled_shape(cropped, spacing, self.plan["spacing"])
         if np.prod(resampled, dtype=float) > min(MAX_VOXELS, _MAX_GROWTH * np.prod(cropped, dtype=float)):
+            steps = "x".join(f"{step:.3g}" for step in self.plan["spacing"][::-1])
             raise SemisegError(
-                f"at the model's spacing of {np.round(self.plan['spacing'], 3).tolist()} mm it would have "
+                f"at the model's spacing of {steps} mm it would have "
                 f"{resampled} voxels. Check its header's spacing and units, or crop it."
             )
         thick = has_thick_slices(spacing, self.plan["spacing"])
