@@ -4,12 +4,15 @@ from typing import Annotated
 from typer import Option
 
 import semiseg
-from semiseg.cli.options import WorkspaceOption, fail_on, say
+from semiseg.cli.options import Cases, Classes, Spacing, WorkspaceOption, fail_on, say
 
 
 def command(
     predictions: Annotated[Path, Option("-p", "--predictions", help="Folder of predicted masks.")],
-    references: Annotated[Path, Option("-r", "--references", help="Folder of reference masks.")],
+    references: Annotated[Path | None, Option("-r", "--references", help="Folder of reference masks.")] = None,
+    cases: Cases = None,
+    classes: Classes = None,
+    spacing: Spacing = None,
     csv: Annotated[Path | None, Option(help="Write a row per case and label.")] = None,
     ignore_value: Annotated[int | None, Option(help="The references' value for voxels that do not count.")] = None,
     workspace: WorkspaceOption = None,
@@ -18,7 +21,9 @@ def command(
     from semiseg.files import write_csv
     from semiseg.reports.tables import describe_scores
 
-    scores = semiseg.evaluate(predictions, references, ignore_value=ignore_value)
+    scores = semiseg.evaluate(
+        predictions, references, cases=cases, classes=classes, spacing=spacing, ignore_value=ignore_value
+    )
     for note in scores.notes:
         say(f"Note: {note}")
     say(f"{len(scores.by_case())} cases:\n{describe_scores(scores)}")

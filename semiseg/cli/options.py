@@ -13,8 +13,22 @@ WorkspaceOption = Annotated[
     Option("--workspace", help="Where datasets and runs are kept: SEMISEG_WORKSPACE or ./semiseg-workspace."),
 ]
 Device = Annotated[str | None, Option(metavar="cuda|cpu|mps", help="By default CUDA if there is one, or else the CPU.")]
-Images = Annotated[Path, Option(help="Folder of scans. One without a mask is unlabelled.")]
-Labels = Annotated[Path, Option(help="Folder of masks, named as their scans.")]
+Images = Annotated[Path | None, Option(help="Folder of scans. One without a mask is unlabelled.")]
+Labels = Annotated[Path | None, Option(help="Folder of masks, named as their scans.")]
+Cases = Annotated[Path | None, Option(metavar="CSV", help="A table of cases, as `check --csv` writes, not folders.")]
+Source = Annotated[Path | None, Option(help="A download, a Decathlon task or an nnU-Net raw dataset.")]
+Classes = Annotated[
+    list[str] | None,
+    Option(
+        "--class",
+        metavar="NAME=SOURCE[,SOURCE]",
+        help="A class, from mask values, colours, segment names or patterns. Repeatable; the rest is background.",
+    ),
+]
+Channels = Annotated[str | None, Option(metavar="CT,PT", help="The modalities or sequences to use, in this order.")]
+Spacing = Annotated[
+    str | None, Option(metavar="XxYxZunit", help="The voxel size of files that have none: 0.5mm, 0.2x0.2x2um.")
+]
 Pattern = Annotated[
     str | None, Option(metavar="REGEX", help="The part of a case's name (group 1) that is its patient.")
 ]

@@ -1,17 +1,21 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import semiseg
+from semiseg.cli import options
 from semiseg.cli.options import Patients, Pattern, Undrawn, WorkspaceOption, say
 
 
 def command(
     dataset: Annotated[str, Option("-d", "--dataset", metavar="NAME", help="ACDC, SCGM, Prostate or any other name.")],
-    source: Annotated[Path | None, Option(help="A download, a Decathlon task or an nnU-Net raw dataset.")] = None,
-    images: Annotated[Path | None, Option(help="Folder of scans. One without a mask is unlabelled.")] = None,
-    labels: Annotated[Path | None, Option(help="Folder of masks, named as their scans.")] = None,
+    source: options.Source = None,
+    images: options.Images = None,
+    labels: options.Labels = None,
+    cases: options.Cases = None,
+    classes: options.Classes = None,
+    channels: options.Channels = None,
+    spacing: options.Spacing = None,
     patient_pattern: Pattern = None,
     patients: Patients = None,
     undrawn: Undrawn = None,
@@ -23,6 +27,10 @@ def command(
         source=source,
         images=images,
         labels=labels,
+        cases=cases,
+        classes=classes,
+        channels=channels,
+        spacing=spacing,
         patient_pattern=patient_pattern,
         patients=patients,
         undrawn=undrawn,

@@ -4,15 +4,18 @@ from typing import Annotated
 from typer import Option
 
 import semiseg
-from semiseg.cli.options import Device, Part, WorkspaceOption, fail_on, say
+from semiseg.cli.options import Cases, Device, Part, WorkspaceOption, fail_on, say
 
 
 def command(
-    inputs: Annotated[Path, Option("-i", "--input", help="A scan, or a folder of scans.")],
     output: Annotated[Path, Option("-o", "--output", help="Folder for the masks and quality.csv.")],
+    inputs: Annotated[Path | None, Option("-i", "--input", help="A scan, or a folder of scans.")] = None,
+    cases: Cases = None,
     models: Annotated[
         list[str] | None, Option("-m", "--model", help="A run or model folder; repeat to average. Default: the newest.")
     ] = None,
+    channels: Annotated[str | None, Option(help="By default those that the model was trained with.")] = None,
+    spacing: Annotated[str | None, Option(help="For files that have none. By default as in training.")] = None,
     tta: Annotated[bool, Option(help="Average mirrored views.")] = True,
     postprocessing: Annotated[bool, Option(help="Remove specks, for classes where validation showed a gain.")] = True,
     probabilities: Annotated[bool, Option("--probabilities", help="Also write NAME.npz.")] = False,
@@ -29,6 +32,9 @@ def command(
         inputs,
         output,
         models or (),
+        cases=cases,
+        channels=channels,
+        spacing=spacing,
         tta=tta,
         postprocessing=postprocessing,
         probabilities=probabilities,

@@ -12,9 +12,13 @@ if TYPE_CHECKING:
 
 
 def command(
-    images: options.Images,
-    labels: options.Labels,
     output: Annotated[Path, Option("-o", "--output", help="Folder for the masks, the model and the report.")],
+    images: options.Images = None,
+    labels: options.Labels = None,
+    cases: options.Cases = None,
+    classes: options.Classes = None,
+    channels: options.Channels = None,
+    spacing: options.Spacing = None,
     recipe: Annotated[str, Option(metavar="fast|best", help="best takes three times as long.")] = "fast",
     minutes: options.Minutes = None,
     patient_pattern: options.Pattern = None,
@@ -29,6 +33,10 @@ def command(
         images,
         labels,
         output,
+        cases=cases,
+        classes=classes,
+        channels=channels,
+        spacing=spacing,
         recipe=recipe,
         minutes=minutes,
         patient_pattern=patient_pattern,

@@ -1,12 +1,9 @@
-"""What every reader of a source folder returns."""
+"""The cases of a dataset: what discovery proposes, the table of cases holds, and every command reads."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from semiseg.errors import SemisegError
 from semiseg.images.geometry import Grid
-from semiseg.images.io import read_mask
+from semiseg.images.selection import ClassRule, Selection
 from semiseg.images.types import Label, Mask, Source
 
 
@@ -15,11 +12,23 @@ class Case:
     name: str
     patient: str
     image: Source
-    masks: tuple[Source, ...] = ()  # none if unlabelled, several for several raters
+    masks: tuple[Source, ...] = ()  # none if unlabelled
+    mask_names: tuple[str, ...] = ()  # the class that each mask file holds, or "" if the file itself says
+    classes: tuple[ClassRule, ...] = ()  # if there are none, every label is a class
+    raters: bool = False  # the masks are opinions on one outline, not parts of it
 
     def read_mask(self, grid: Grid) -> Mask:
-        masks = [read_mask(source, grid) for source in self.masks]
-        return masks[0] if len(masks) == 1 else _consensus(masks, self)
+        from semiseg.datasets.drawings import read_drawing  # which needs this class
+
+        return read_drawing(self, grid).mask()
+
+    def with_masks(self, masks: list[tuple[Source, str]]) -> "Case":
+        names = tuple(name for _, name in masks)
+        return replace(self, masks=tuple(mask for mask, _ in masks), mask_names=names if any(names) else ())
+
+    @property
+    def named_masks(self) -> list[tuple[Source, str]]:
+        return list(zip(self.masks, self.mask_names or [""] * len(self.masks)))
 
 
 @dataclass
@@ -40,12 +49,7 @@ class Dataset:
     roles: dict[str, str] = field(default_factory=dict)  # patient -> train, val or test, where the source decides
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-def _consensus(masks: list[Mask], case: Case) -> Mask:
-    """SCGM's rule: cord where most raters marked 1 or 2, and grey matter (1) where most marked 1."""
-    if any(label.value not in (1, 2) for mask in masks for label in mask.labels):
-        raise SemisegError(f"{case.masks[0]}: a rater's mask holds values other than 0, 1 and 2. Download it again.")
-    votes = np.stack([np.array([0, *(label.value for label in mask.labels)], np.uint8)[mask.indices] for mask in masks])
-    cord, grey = (2 * marked.sum(0) > len(masks) for marked in (votes > 0, votes == 1))
-    return Mask(np.where(grey, 1, 2 * cord).astype(np.uint8), [Label(1), Label(2)], masks[0].grid)
+    selection: Selection = field(default_factory=Selection)  # the user's, completed by what the files say
+    splits: dict[str, str] = field(default_factory=dict)  # case -> role, until the patients are settled
+    strays: list[Source] = field(default_factory=list)  # masks that are no case's
+    patient_doubt: str | None = None  # a problem, unless the user says who the patients are

@@ -1,93 +1,127 @@
-"""Every problem in a dataset, found in one pass."""
+"""Every problem in a dataset, found in one pass. `check`, `plan-and-preprocess`, `train` and `run` all stop on them."""
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from semiseg.datasets.cases import Case, Dataset
-from semiseg.datasets.classes import class_table, merge_classes
-from semiseg.datasets.fingerprints import Fingerprint, MaskFingerprint, examine, signature
+from semiseg.datasets.channels import ANY
+from semiseg.datasets.checked import Checked
+from semiseg.datasets.contact_sheet import ContactSheet
+from semiseg.datasets.conventions import settle_conventions
+from semiseg.datasets.fingerprints import Fingerprint, examine, signature
+from semiseg.datasets.mask_checks import check_masks
 from semiseg.datasets.patients import regroup
 from semiseg.datasets.sources import Origin
 from semiseg.errors import SemisegError
-from semiseg.images.types import Label
 from semiseg.parallel import in_threads, or_error
+from semiseg.progress import tracked
 
 _UNLIKE_RATIO = {"spacing": 4, "size": 4, "intensity range": 20}
 
-
-@dataclass
-class Checked:
-    """A dataset with its fingerprints. `problems` stop training; `notes` say what was done about the rest."""
-
-    dataset: Dataset
-    fingerprints: dict[str, Fingerprint]
-    classes: list[Label] = field(default_factory=list)
-
-    @property
-    def problems(self) -> list[str]:
-        return self.dataset.problems
-
-    @property
-    def notes(self) -> list[str]:
-        return self.dataset.notes
-
-    @property
-    def patients(self) -> dict[str, list[str]]:
-        """The names of each patient's cases."""
-        grouped = defaultdict(list)
-        for case in self.dataset.cases:
-            grouped[case.patient].append(case.name)
-        return dict(grouped)
-
-    def masks(self) -> list[tuple[Case, MaskFingerprint]]:
-        return [(case, mask) for case in self.dataset.cases if (mask := self.fingerprints[case.name].mask)]
-
-    def summary(self) -> str:
-        cases, labeled = len(self.dataset.cases), len(self.masks())
-        classes = ", ".join(label.title for label in self.classes) or "none"
-        lines = [
-            f"Found {cases} scans of {len(self.patients)} patients: {labeled} labelled, {cases - labeled} unlabelled.",
-            f"Classes: {classes}.",
-        ]
-        return "\n".join(lines)
+Examined = list[tuple[Case, Fingerprint | SemisegError]]
 
 
 def check_origin(
-    origin: Origin, known: Mapping[str, Fingerprint] | None = None, drafts: Collection[str] = ()
+    origin: Origin,
+    known: Mapping[str, Fingerprint] | None = None,
+    drafts: Collection[str] = (),
+    sheet: ContactSheet | None = None,
 ) -> Checked:
     """`known` holds fingerprints by signature from an earlier pass, and `drafts` the outlines that `suggest` wrote."""
-    dataset, fingerprints = origin.read(), {}
-
-    def fingerprint_of(case: Case) -> Fingerprint:
-        return (known or {}).get(signature(case)) or examine(case)
-
-    for case, result in zip(dataset.cases, in_threads(or_error(fingerprint_of), dataset.cases)):
-        if isinstance(result, SemisegError):
-            dataset.problems.append(str(result))
+    dataset = origin.read()
+    examined = _examine(dataset.cases, known or {}, sheet)
+    if not origin.cases and (drawn := _masks_among_scans(examined)):
+        dataset = origin.read(drawn)
+        known = {found.signature: found for _, found in examined if isinstance(found, Fingerprint)}
+        examined = _examine(dataset.cases, known, sheet)
+    checked = Checked(dataset, {})
+    dataset.cases = []
+    # Synthetic scans may all be as flat as masks, and a table can say so.
+    is_trusted = origin.cases and all(_looks_like_mask(found) for _, found in examined)
+    for case, found in _by_conventions(dataset, examined, sheet):
+        if isinstance(found, SemisegError):
+            dataset.problems.append(str(found))
+            checked.unreadable.append(case)
+        elif _looks_like_mask(found) and found.image.intensity_range and not is_trusted:
+            dataset.problems.append(
+                f"{case.image}: it looks like a mask, not a scan. Name it as its scan with _mask added, "
+                "move it away, or put it in a mask column of the table of cases."
+            )
+            dataset.strays += [case.image, *case.masks]
         else:
-            fingerprints[case.name] = result
-            dataset.notes += result.notes
-    dataset.cases = [case for case in dataset.cases if case.name in fingerprints]
-    checked = Checked(dataset, fingerprints)
-    if fingerprints:
+            dataset.cases.append(case)
+            checked.fingerprints[case.name] = found
+            dataset.notes += found.notes
+    if checked.fingerprints:
         _set_drafts_aside(checked, drafts)
         _join_duplicates(checked)
         _check_channels(checked)
+        _check_modality(checked)
+        _check_units(checked)
         _check_outliers(checked)
-        _check_classes(checked)
-        _check_sparse_masks(checked, origin.undrawn)
+        check_masks(checked, origin)
+        _check_split(checked)
     return checked
 
 
+def _examine(cases: list[Case], known: Mapping[str, Fingerprint], sheet: ContactSheet | None) -> Examined:
+    def fingerprint_of(case: Case) -> Fingerprint:
+        own = signature(case)
+        is_unseen = sheet and case.name in sheet.wanted and case.name not in sheet.tiles
+        return known[own] if own in known and not is_unseen else examine(case, own, sheet.add if sheet else None)
+
+    if sheet:
+        sheet.choose(cases)
+    return list(zip(cases, tracked(in_threads(or_error(fingerprint_of), cases), "Checking", len(cases)), strict=True))
+
+
+def _looks_like_mask(found: Fingerprint | SemisegError) -> bool:
+    return isinstance(found, Fingerprint) and found.image.looks_like_mask
+
+
+def _masks_among_scans(examined: Examined) -> set[Path]:
+    """An empty file is a mask only if others of its name are: an organ that this scan does not show."""
+    flat = [
+        (case.image.files[0], found) for case, found in examined if _looks_like_mask(found) and not case.image.dicom
+    ]
+    names = {file.name for file, found in flat if isinstance(found, Fingerprint) and found.image.intensity_range}
+    return {file for file, _ in flat if file.name in names}
+
+
+def _by_conventions(dataset: Dataset, examined: Examined, sheet: ContactSheet | None) -> Examined:
+    """Read those masks again that need it, now that all have had their say."""
+    masks = [(case, found.mask) for case, found in examined if isinstance(found, Fingerprint) and found.mask]
+    conventions = settle_conventions(dataset, [pair for case, mask in masks for pair in zip(case.masks, mask.files)])
+
+    def again(case: Case, found: Fingerprint) -> Fingerprint:
+        fresh = examine(case, found.signature, sheet.add if sheet else None)
+        if fresh.mask and found.mask:  # the next check must decide on the same evidence
+            for file, first in zip(fresh.mask.files, found.mask.files):
+                file.border, file.numbering = first.border, first.numbering
+        return fresh
+
+    examined = [(conventions.applied(case), found) for case, found in examined]
+    stale = {
+        index: (case, found)
+        for index, (case, found) in enumerate(examined)
+        if isinstance(found, Fingerprint) and found.mask and found.mask.conventions != conventions
+    }
+    results = in_threads(or_error(lambda pair: again(*pair)), stale.values())
+    for index, found in zip(stale, tracked(results, "Checking again", len(stale)), strict=True):
+        examined[index] = examined[index][0], found
+    return examined
+
+
 def _set_drafts_aside(checked: Checked, drafts: Collection[str]) -> None:
-    for case, mask in checked.masks():
-        if mask.is_untouched_draft or (mask.outline in drafts and any(mask.voxels)):
+    for index, case in enumerate(checked.dataset.cases):
+        mask = checked.fingerprints[case.name].mask
+        if mask and (mask.is_untouched_draft or (mask.outline in drafts and any(mask.voxels))):
             checked.notes.append(f"{case.masks[0]}: this draft has not been corrected, so its scan stays unlabelled.")
             checked.fingerprints[case.name] = replace(checked.fingerprints[case.name], mask=None, signature="")
-            checked.dataset.cases[checked.dataset.cases.index(case)] = replace(case, masks=())
+            checked.dataset.cases[index] = case.with_masks([])
 
 
 def _join_duplicates(checked: Checked) -> None:
@@ -95,7 +129,9 @@ def _join_duplicates(checked: Checked) -> None:
     joined: dict[str, str] = {}
 
     def root(patient: str) -> str:
-        return root(joined[patient]) if patient in joined else patient
+        while patient in joined:
+            patient = joined[patient]
+        return patient
 
     for case in checked.dataset.cases:
         twin = first_with.setdefault(checked.fingerprints[case.name].image.digest, case)
@@ -105,20 +141,51 @@ def _join_duplicates(checked: Checked) -> None:
         elif root(twin.patient) != root(case.patient):
             joined[root(case.patient)] = root(twin.patient)
             checked.notes.append(f"{case.image} is the same scan as {twin.image}, so they count as one patient.")
-    regroup(checked.dataset, {case.name: root(case.patient) for case in checked.dataset.cases})
+    if joined:
+        regroup(checked.dataset, {case.name: root(case.patient) for case in checked.dataset.cases})
 
 
-def channel_count(checked: Checked) -> int:
-    counts = Counter(found.image.channels for found in checked.fingerprints.values())
-    if all(found.image.stored_channels == max(counts) for found in checked.fingerprints.values()):
-        return max(counts)
-    return counts.most_common(1)[0][0]
+def _check_modality(checked: Checked) -> None:
+    """Files that do not name their modality: CT has air at -1000, and MR and PET have nothing below 0."""
+    if checked.dataset.selection.channels == (ANY,) or checked.dataset.description.channels or checked.problems:
+        return
+    images = {case: checked.fingerprints[case.name].image for case in checked.dataset.cases}
+    ct = [case for case, image in images.items() if image.is_ct and image.is_signed]
+    other = [case for case, image in images.items() if not (image.is_ct or image.is_signed)]
+    if ct and other:
+        checked.problems.append(
+            f"The scans are of several modalities: {len(ct)} are CT in Hounsfield units, such as {ct[0].image}, and "
+            f"{len(other)} are not, such as {other[0].image}. Keep one kind in the table of cases, "
+            f"or pass --channels {ANY} to pool them."
+        )
+
+
+def _check_units(checked: Checked) -> None:
+    without = [case for case in checked.dataset.cases if checked.fingerprints[case.name].image.unit == "px"]
+    if 0 < len(without) < len(checked.dataset.cases):
+        checked.notes.append(
+            f"{len(without)} scans have no spacing, such as {without[0].image}. Their pixels are taken to be as "
+            "large as the dataset's, and their sizes are in pixels. --spacing gives them one."
+        )
+
+
+def _check_split(checked: Checked) -> None:
+    labelled = [case for case, _ in checked.masks()]
+    if labelled and all(checked.dataset.roles.get(case.patient) in ("val", "test") for case in labelled):
+        checked.problems.append(
+            "Every labelled scan is for validation or testing. Put some in the split train, in the table of cases."
+        )
 
 
 def _check_channels(checked: Checked) -> None:
-    count, declared = channel_count(checked), checked.dataset.description.channels
+    count, declared = checked.channel_count, checked.dataset.description.channels
     if declared and len(declared) != count and not checked.problems:
         checked.problems.append(f"dataset.json names {len(declared)} channels and the scans have {count}. Correct it.")
+    elif 1 < len(chosen := checked.dataset.selection.channels) != count and not checked.dataset.cases[0].image.channels:
+        checked.problems.append(
+            f"--channels names {len(chosen)} channels and the scans have {count}. "
+            "Put each name in its files' names, or give the files in the table of cases."
+        )
     for case in checked.dataset.cases:
         image = checked.fingerprints[case.name].image
         if count not in (image.channels, image.stored_channels):
@@ -147,54 +214,6 @@ def _check_outliers(checked: Checked) -> None:
             if is_fatal or len(unlike) <= max(2, len(images) // 20):  # more than that is variety
                 (checked.problems if is_fatal else checked.notes).append(
                     f"{checked.dataset.cases[index].image}: its {what} is {ratios[index]:.3g} times the median. "
-                    "Check its header and units, or move it away."
+                    + ("Pass --spacing" if images[index].unit == "px" else "Check its header and units")
+                    + ", or move it away."
                 )
-
-
-def _check_classes(checked: Checked) -> None:
-    description, masks = checked.dataset.description, checked.masks()
-    found = [label for _, mask in masks for label in mask.labels if label != Label(description.ignore_value or 0)]
-    try:
-        checked.classes = merge_classes(found, description.labels)
-    except SemisegError as error:
-        checked.problems.append(f"Among the masks in {masks[0][0].masks[0].files[0].parent}, {error}")
-        return
-    present = {}
-    for case, mask in masks:
-        table = class_table(mask.labels, checked.classes, description.ignore_value)
-        present[case] = {int(table[index]) for index, voxels in enumerate(mask.voxels, 1) if voxels}
-    for index, label in enumerate(checked.classes, 1):
-        having = [case for case in present if index in present[case]]
-        if description.labels and label not in description.labels:
-            checked.problems.extend(
-                f"{case.masks[0]}: it holds {label.title}, which the dataset does not declare. Correct it."
-                for case in having
-            )
-        elif len(having) >= max(2, 0.8 * (len(present) - 1)):
-            checked.notes.extend(
-                f"{case.masks[0]}: it lacks {label.title}, which {len(having)} other masks have. "
-                "If the structure is there, draw it; otherwise it is learned as background."
-                for case in present
-                if index not in present[case]
-            )
-    _check_value_sets(checked, present)
-
-
-def _check_value_sets(checked: Checked, present: dict[Case, set[int]]) -> None:
-    """Binary masks saved as 0/1 by one program and as 0/255 by another would become two classes."""
-    if [label.value for label in checked.classes] == [1, 255] and all(len(found) < 2 for found in present.values()):
-        one, other = (next(case for case in present if index in present[case]) for index in (1, 2))
-        checked.problems.append(
-            f"{one.masks[0]} marks the structure with 1 and {other.masks[0]} with 255. Save all masks with one value."
-        )
-
-
-def _check_sparse_masks(checked: Checked, undrawn: str | None) -> None:
-    for case, mask in checked.masks():
-        start = f"{case.masks[0]}: it is drawn on {mask.drawn_slices} separate slice(s) only"
-        if mask.sparse_axis is not None and undrawn == "unknown":
-            checked.notes.append(f"{start}; the other slices carry no loss.")
-        elif mask.drawn_slices >= 3 and undrawn is None:
-            checked.problems.append(
-                f"{start}. Pass --undrawn unknown if the rest were skipped, or --undrawn background if they are empty."
-            )

@@ -35,6 +35,10 @@ def merge_classes(found: Iterable[Label], declared: Sequence[Label] = ()) -> lis
     return list(classes.values()) if declared else sorted(classes.values(), key=_by_value)
 
 
+def is_ignored(label: Label, ignore_value: int | None) -> bool:
+    return not label.name and label.value == ignore_value
+
+
 def _by_value(label: Label) -> tuple[bool, Value]:
     return isinstance(label.value, tuple), label.value
 
@@ -52,5 +56,5 @@ def class_table(labels: Sequence[Label], classes: Sequence[Label], ignore_value:
             is_free = same_value and not classes[same_value - 1].name
             table[index] = by_title.get(label.name.casefold(), same_value if is_free else 0)
         else:
-            table[index] = UNKNOWN if label.value == ignore_value else same_value
+            table[index] = UNKNOWN if is_ignored(label, ignore_value) else same_value
     return table

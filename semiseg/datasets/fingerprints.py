@@ -1,16 +1,21 @@
 """What one pass over a case's files finds out. It is stored, so a case is read again only when it changes."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from semiseg.datasets.cases import Case
+from semiseg.datasets.conventions import Conventions
+from semiseg.datasets.drawings import Drawing, MaskFile, read_drawing
 from semiseg.files import array_digest, digest
 from semiseg.images.appearance import appearance
+from semiseg.images.content import looks_like_mask
 from semiseg.images.geometry import Orientation, bounding_box, slice_axis
-from semiseg.images.io import read_scan
+from semiseg.images.io import about, read_scan
 from semiseg.images.types import Label, Mask, Scan
+from semiseg.images.units import Unit
 
 
 @dataclass
@@ -28,6 +33,9 @@ class ImageFingerprint:
     is_picture: bool
     intensity_range: float
     appearance: list[float]
+    unit: Unit = "mm"
+    is_signed: bool = False  # it has negative values
+    looks_like_mask: bool = False
 
     def slices_first(self, values: list[Any], usual_axis: int) -> list[Any]:
         """`usual_axis` is the dataset's, for a scan that has no slice axis of its own."""
@@ -44,6 +52,10 @@ class MaskFingerprint:
     sparse_axis: int | None  # the anatomical axis along which only single slices are drawn
     drawn_slices: int
     is_untouched_draft: bool
+    sparse_width: float = 0.0  # of what is drawn on those slices, in slice distances
+    files: list[MaskFile] = field(default_factory=list)
+    twins: tuple[int, int] | None = None
+    conventions: Conventions = field(default_factory=Conventions)  # by which it was read
 
 
 @dataclass
@@ -55,17 +67,25 @@ class Fingerprint:
 
 
 def signature(case: Case) -> str:
-    return digest([source.signature() for source in (case.image, *case.masks)])
+    sources = [source.signature() for source in (case.image, *case.masks)]
+    return digest(sources, case.mask_names, case.classes if case.masks else ())
 
 
-def examine(case: Case) -> Fingerprint:
-    before = signature(case)
-    scan = read_scan(case.image)
-    fingerprint = Fingerprint(before, _examine_image(scan), notes=[f"{case.image}: {note}." for note in scan.notes])
+def examine(
+    case: Case, own_signature: str, show: Callable[[Case, Scan, Mask | None], None] | None = None
+) -> Fingerprint:
+    """`show` is given what was read."""
+    scan, mask = read_scan(case.image), None
+    notes = [f"{case.image}: {note}." for note in scan.notes]
+    fingerprint = Fingerprint(own_signature, _examine_image(scan), notes=notes)
     if case.masks:
-        mask = case.read_mask(scan.grid)
-        fingerprint.mask = _examine_mask(mask)
+        drawing = read_drawing(case, scan.grid)
+        with about(case.masks[0]):
+            mask = drawing.mask()
+        fingerprint.mask = _examine_mask(mask, drawing, Conventions.of(case))
         fingerprint.notes += [f"{case.masks[0]}: {note}." for note in mask.notes]
+    if show:
+        show(case, scan, mask)
     return fingerprint
 
 
@@ -86,15 +106,23 @@ def _examine_image(scan: Scan) -> ImageFingerprint:
         is_picture=not scan.grid.placed,
         intensity_range=float(max(highest - lowest, 0) or voxels.max().item() - voxels.min().item()),
         appearance=appearance(scan),
+        unit=scan.grid.unit,
+        is_signed=bool(lowest < 0),
+        looks_like_mask=looks_like_mask(scan),
     )
 
 
-def _examine_mask(mask: Mask) -> MaskFingerprint:
-    indices = Orientation.anatomical(mask.grid).apply(mask.indices)
+def _examine_mask(mask: Mask, drawing: Drawing, conventions: Conventions) -> MaskFingerprint:
+    anatomical = Orientation.anatomical(mask.grid)
+    indices = anatomical.apply(mask.indices)
     box = bounding_box(indices > 0)
     drawn = indices[box]
     sparse_axis, drawn_slices = _sparse_axis(drawn > 0, indices.shape)
-    outline = mask.outline()
+    outline, sparse_width = mask.outline(), 0.0
+    if sparse_axis is not None and slice_axis(mask.grid) in (None, sparse_axis):
+        spacing = anatomical.spacing(mask.grid)
+        area = np.count_nonzero(drawn) / drawn_slices * np.prod(spacing) / spacing[sparse_axis]
+        sparse_width = float(np.sqrt(area) / spacing[sparse_axis])
     return MaskFingerprint(
         digest=digest(array_digest(drawn), box, [asdict(label) for label in mask.labels]),
         outline=outline,
@@ -103,6 +131,10 @@ def _examine_mask(mask: Mask) -> MaskFingerprint:
         sparse_axis=sparse_axis,
         drawn_slices=drawn_slices,
         is_untouched_draft=mask.draft == outline,
+        sparse_width=sparse_width,
+        files=drawing.files,
+        twins=drawing.twins,
+        conventions=conventions,
     )
 
 

@@ -1,35 +1,72 @@
 """A folder of images and a folder of masks. An image without a mask is unlabelled."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from semiseg.datasets.cases import Case, Dataset
+from semiseg.datasets.channels import stack_channels
+from semiseg.datasets.names import split_named
 from semiseg.datasets.pairing import Matcher, is_named_as_mask, separate
 from semiseg.datasets.patients import guess_patients
 from semiseg.errors import SemisegError
 from semiseg.images.discovery import Listing, list_folder, name_clashes, shorten_names, stem
+from semiseg.images.selection import AS_FOUND, Selection
 
 
-def read_folders(images: Path, labels: Path | None) -> Dataset:
+def read_folders(
+    images: Path,
+    labels: Path | None,
+    selection: Selection = AS_FOUND,
+    drawn: Collection[Path] = (),
+    skip: Collection[Path] = (),
+) -> Dataset:
+    """`drawn` are files among the images that are masks by their content."""
     same = labels is not None and labels.resolve() == images.resolve()
-    drawn = list_folder(labels, skip=[images], whole_names=None) if labels and not same else Listing()
-    found = list_folder(images, [labels] if labels else [], {stem(mask).casefold() for mask in drawn.scans})
-    scans, beside = separate(found.scans)
-    notes = found.notes + drawn.notes
+    apart = list_folder(labels, skip=[images], whole_names=None) if labels and not same else Listing()
+    found = list_folder(images, [*skip, labels] if labels else skip, {stem(mask).casefold() for mask in apart.scans})
+    scans, beside = separate(found.scans, drawn)
+    notes = found.notes + apart.notes
     if same:
-        masks = [source for source in found.scans if is_named_as_mask(source)] + found.structures
+        masks = beside + [source for source in scans if is_named_as_mask(source)] + found.structures
         scans = [source for source in scans if not is_named_as_mask(source)]
     else:
-        drawn_on = [source for source in drawn.scans if source.dicom]  # series are often exported with their RTSTRUCT
-        masks = [source for source in drawn.scans if source not in drawn_on] + drawn.structures
+        masks = [source for source in apart.scans if not source.dicom] + apart.structures
         notes += [f"{mask}: skipped, because it is a mask among the images." for mask in beside + found.structures]
-        notes += [f"{series}: skipped, because it is a scan among the masks." for series in drawn_on]
+        # Series are often exported with their RTSTRUCT.
+        notes += [f"{series}: skipped, because it is a scan among the masks." for series in apart.scans if series.dicom]
     if not scans and not found.problems:
-        raise SemisegError(f"{images} holds no scans in a supported format. Check the path.")
-    pairs, problems = Matcher(scans).pair(masks)
+        raise SemisegError(
+            "\n".join([*found.notes[:3], f"{images} holds no scans in a supported format. Check the path."])
+        )
+    stacked = stack_channels(scans, masks, selection.channels)
+    scans = stacked.scans
+    pairs = Matcher(scans, same).pair(stacked.masks, bool(selection.classes))
     named = shorten_names(scans)
+    patients, doubt = guess_patients(scans, [short.name for short in named])
     cases = [
-        Case(short.name, patient, short, (pairs[scan],) if scan in pairs else ())
-        for scan, short, patient in zip(scans, named, guess_patients(scans))
+        Case(short.name, patient, short).with_masks(pairs.masks.get(scan, []))
+        for scan, short, patient in zip(scans, named, patients)
     ]
-    problems = [*found.problems, *drawn.problems, *name_clashes(named).values(), *problems]
-    return Dataset(cases, problems=problems, notes=notes)
+    unpaired = pairs.orphans + pairs.ambiguities
+    # Until the channels are settled, what does not pair is only a consequence.
+    problems = [*found.problems, *apart.problems, *name_clashes(named).values(), *(stacked.problems or unpaired)]
+    return Dataset(
+        cases,
+        problems=problems,
+        notes=notes + stacked.notes,
+        selection=replace(selection, channels=stacked.channels),
+        splits=_splits_of_folders(cases, [scan.name for scan in scans]),
+        strays=pairs.strays,
+        patient_doubt=doubt,
+    )
+
+
+def _splits_of_folders(cases: list[Case], paths: list[str]) -> dict[str, str]:
+    """What train/, val/ and test/ say. If no held-out scan has a mask, the labelled ones are still to be divided."""
+    folders = [path.split("/")[: None if case.image.dicom else -1] for case, path in zip(cases, paths)]
+    roles = [next(filter(None, map(split_named, own[::-1])), None) for own in folders]
+    if len(set(roles)) < 2:
+        return {}
+    is_decided = any(case.masks and role in ("val", "test") for case, role in zip(cases, roles))
+    return {case.name: role for case, role in zip(cases, roles) if role and (is_decided or role != "train")}

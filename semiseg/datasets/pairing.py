@@ -1,81 +1,331 @@
-"""Which mask belongs to which image."""
+"""Which masks belong to which scan."""
 
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 
+from semiseg.datasets.names import CHANNEL_WORD, MASK_WORD, SPLITS, folded, has_digit, has_mask_word, split_named, words
 from semiseg.images.discovery import stem
 from semiseg.images.types import Source
 
-_MASK_WORD = r"(?:gt|masks?|seg|segs|segmentations?|labels?|lbl|annotation|rtstruct|truth)"
-_MASK_AFFIX = re.compile(rf"(?:^|[-_. ]+){_MASK_WORD}$|^{_MASK_WORD}[-_. ]+", re.IGNORECASE)
-_IMAGE_WORD = r"(?:images?|img|imaging|volume|scan)"
-_IMAGE_AFFIX = re.compile(rf"(?:^|[-_. ]+){_IMAGE_WORD}$|^{_IMAGE_WORD}[-_. ]+", re.IGNORECASE)
+_MASK_AFFIX = re.compile(rf"(?:^|[-_. ]+)(?:{MASK_WORD})$|^(?:{MASK_WORD})[-_. ]+", re.IGNORECASE)
+_NUMBERED = re.compile(rf"(.*?(?<![^\W\d_])(?:{MASK_WORD}))[-_. (]*(\d{{1,3}})\)?", re.IGNORECASE)
+_OBJECT = re.compile(r"(lesion|tumou?r|nodule|polyp|mass|cell|nucleus|roi|object|instance|part)_?(\d+)", re.IGNORECASE)
+_VERSION = re.compile(
+    r"(?:^|_)(?:(?:r|v|rater|reader|observer|obs|expert|annotator|rad)_?\d+|(?:rater|reader|observer|expert)_?[a-z]?"
+    r"|1st|2nd|old|new|final|corrected|edited|copy|backup|auto)(?:ho)?(?:_|$)",
+    re.IGNORECASE,
+)
+_MAX_DEPTH = 6  # the folders nearest to a file that are compared; subsets of them are tried
+
+Place = tuple[str, ...]  # folders, without those such as images/ and masks/
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Match:
+    """The scans that a mask may belong to, and what its path says beyond their name."""
+
+    mask: Source
+    scans: Sequence[Source] = ()
+    suffix: str = ""  # liver, in x_liver
+    folder: str = ""  # liver, in liver/x
+    number: str = ""  # 1, in x_mask_1
+    by_frame: bool = False  # it labels all of `scans`
+
+
+@dataclass
+class Pairs:
+    masks: dict[Source, list[tuple[Source, str]]] = field(default_factory=dict)  # with the class that each file holds
+    strays: list[Source] = field(default_factory=list)
+    orphans: list[str] = field(default_factory=list)  # the problems of strays that fit no scan
+    ambiguities: list[str] = field(default_factory=list)  # and of the others
+
+    def refuse(self, mask: Source, problem: str) -> None:
+        self.strays.append(mask)
+        self.ambiguities.append(problem)
 
 
 def is_named_as_mask(source: Source) -> bool:
-    return bool(_MASK_AFFIX.search(stem(source))) and not source.dicom
+    *folders, name = source.name.split("/")
+    if source.dicom:
+        return False
+    roles = [folder for folder in folders if all(folded(word) in SPLITS for word in words(folder))]
+    roles = [folder for folder in roles if has_mask_word(folder) or not words(folder)]
+    return bool(_MASK_AFFIX.search(name) or _NUMBERED.fullmatch(name) or (roles and has_mask_word(roles[-1])))
 
 
-class Matcher:
-    """Finds a mask's image by series UID, then by name, then as the only image in a folder of the same name."""
+def separate(sources: list[Source], drawn: Collection[Path] = ()) -> tuple[list[Source], list[Source]]:
+    """Split a folder that may hold both into its scans and the masks that lie beside them.
 
-    def __init__(self, images: list[Source]) -> None:
-        self.index: dict[tuple[str, ...], list[Source]] = defaultdict(list)
-        for image in images:
-            folder, name = _split(image)
-            bare = _IMAGE_AFFIX.sub("", name, count=1)
-            keys = [("path", folder, name), ("name", name), ("bare path", folder, bare), ("bare name", bare)]
-            keys += [("folder", folder), ("folder", f"{folder}/{name}".lstrip("/")), ("series", image.series or "")]
-            for key in {*keys, ("folder", folder.partition("/")[0])}:
-                self.index[key].append(image)
-
-    def candidates(self, mask: Source) -> list[Source]:
-        if mask.dicom and mask.series and (referenced := self.index.get(("series", mask.series))):
-            return referenced
-        folder, name = _split(mask)
-        bare = _MASK_AFFIX.sub("", name, count=1)
-        keys: list[tuple[str, ...]] = [("path", folder, name), ("path", folder, bare), ("bare path", folder, bare)]
-        if folder and not bare:
-            keys.append(("folder", folder))
-        if bare:
-            keys += [("name", name), ("name", bare), ("bare name", bare), ("folder", bare)]
-        found = next((self.index[key] for key in keys if self.index.get(key)), [])
-        # A mask in one patient's folder never goes to the image of the same name in another's.
-        found = [image for image in found if not folder or _same_place(folder, _split(image)[0])]
-        if not found and folder and is_named_as_mask(mask):
-            found = self.index.get(("folder", folder), [])
-        return [image for image in found if not (mask.dicom and mask.series and image.series)]
-
-    def pair(self, masks: list[Source]) -> tuple[dict[Source, Source], list[str]]:
-        """Each image's mask, and what could not be paired."""
-        pairs: dict[Source, Source] = {}
-        problems = []
-        for mask in masks:
-            images = self.candidates(mask)
-            if not images:
-                problems.append(f"{mask}: this mask has no image. Name it as its image, or move it away.")
-            elif len(images) > 1:
-                problems.append(f"{mask}: this mask fits both {images[0]} and {images[1]}. Name it as one of them.")
-            elif images[0] in pairs:
-                problems.append(f"{images[0]} has two masks, {pairs[images[0]]} and {mask}. Remove or merge one.")
-            else:
-                pairs[images[0]] = mask
-        return pairs, problems
-
-
-def separate(sources: list[Source]) -> tuple[list[Source], list[Source]]:
-    """Split a folder that may hold both into its images and the masks that lie beside them."""
-    matcher = Matcher([source for source in sources if not is_named_as_mask(source)])
-    masks = {source: None for source in sources if is_named_as_mask(source) and matcher.candidates(source)}
+    `drawn` are files that are masks by their content.
+    """
+    likely = dict.fromkeys(source for source in sources if source.files[0] in drawn or is_named_as_mask(source))
+    if not likely:
+        return sources, []
+    matcher = Matcher([source for source in sources if source not in likely], one_folder=True)
+    masks = {match.mask: None for match in matcher.matches(list(likely)) if match.scans}
     return [source for source in sources if source not in masks], list(masks)
 
 
-def _split(source: Source) -> tuple[str, str]:
-    folder, _, name = source.name.casefold().rpartition("/")
-    return folder, name
+class Matcher:
+    """Finds a mask's scan by DICOM reference, then by name, then as the only scan in a folder."""
+
+    def __init__(self, scans: list[Source], one_folder: bool = False) -> None:
+        """If scans and masks are in `one_folder`, a subfolder that holds every scan says only that they are scans."""
+        self.scans = scans
+        folders = [set(_place(scan.name.split("/")[:-1])) for scan in scans] if one_folder else []
+        self._shared = set.intersection(*folders) if folders else set()
+        self._index: dict[Key, dict[Place, list[Source]]] = defaultdict(lambda: defaultdict(list))
+        self._by_folder: dict[tuple[Key, str], list[Place]] = defaultdict(list)
+        self._by_uid: dict[tuple[str | None, ...], dict[Source, None]] = defaultdict(dict)
+        self._folders: set[str] = set()
+        self._is_loose = False
+        for scan in scans:
+            self._add(("name", folded(stem(scan))), self._place(scan.name.split("/")[:-1]), scan)
+            for part in (scan.channels or [scan]) if scan.dicom else ():
+                self._by_uid[part.series,][scan] = self._by_uid[part.patient, part.frame_of_reference][scan] = None
+
+    def pair(self, masks: list[Source], classes_given: bool = False) -> Pairs:
+        """With `classes_given`, the user has said what the files' names mean."""
+        pairs, by_scan = Pairs(), defaultdict(list)
+        for match in self.matches(masks):
+            if not match.scans:
+                pairs.strays.append(match.mask)
+                pairs.orphans.append(
+                    f"{match.mask}: this mask has no image. Name it as its image, move it away, "
+                    "or give it its image in the table of cases."
+                )
+            elif len(match.scans) > 1 and not match.by_frame:
+                pairs.refuse(match.mask, _fits_several(match))
+            else:
+                for scan in match.scans:
+                    by_scan[scan].append(match)
+        _name_classes(by_scan, pairs, classes_given)
+        return pairs
+
+    def matches(self, masks: list[Source]) -> list[Match]:
+        """An unknown word beside a scan's name may be another scan's, so it counts only if more speaks for it."""
+        matches = [self._match(mask) for mask in masks]
+        per_suffix = Counter(folded(match.suffix) for match in matches if match.scans)
+        per_scan = Counter(match.scans[0].name for match in matches if match.scans)
+
+        def is_credible(match: Match) -> bool:
+            recurs = per_suffix[folded(match.suffix)] > 1 or per_scan[match.scans[0].name] > 1
+            return recurs or has_mask_word(stem(match.mask))
+
+        return [match if not match.suffix or is_credible(match) else Match(match.mask) for match in matches]
+
+    def _match(self, mask: Source) -> Match:
+        if mask.dicom:
+            if mask.series and (referenced := self._by_uid.get((mask.series,))):
+                drawn_on = [scan for scan in referenced if scan.frame_of_reference]
+                if len(referenced) == 1 or drawn_on:
+                    return Match(mask, list(referenced), by_frame=True)
+                return Match(mask, list(referenced))
+            if mask.frame_of_reference and (in_frame := self._by_uid.get((mask.patient, mask.frame_of_reference))):
+                return Match(mask, list(in_frame), by_frame=True)
+        *folders, name = mask.name.split("/")
+        place = _place(folders)
+        if match := self._near(mask, ("name", folded(name)), place):
+            return self._plausible(match)
+        match = self._by_name(mask, name, folders)
+        if numbered := _NUMBERED.fullmatch(name):
+            part = replace(self._by_name(mask, numbered[1], folders, is_part=True), number=numbered[2])
+            if not match.scans or match.suffix:
+                match = part if part.scans else match
+            elif part.scans and not part.suffix and _key(words(numbered[1])) and part.scans != match.scans:
+                match = Match(mask, [*match.scans, *part.scans])  # x_mask_1, beside both x and x_1
+        return self._plausible(match)
+
+    @staticmethod
+    def _plausible(match: Match) -> Match:
+        """A structure set that refers to a missing series does not go to another series of its name."""
+        is_foreign = match.mask.dicom and match.mask.series and any(scan.series for scan in match.scans)
+        files = [scan for scan in match.scans if not scan.dicom]
+        if len(files) == 1 and not match.mask.dicom and not words(stem(files[0])):
+            return replace(match, scans=files)  # mask.nii goes with image.nii, and not with the series that it was
+        return Match(match.mask) if is_foreign else match
+
+    def _by_name(self, mask: Source, name: str, folders: list[str], is_part: bool = False) -> Match:
+        place = _place(folders)
+        if match := self._near(mask, ("name", folded(_MASK_AFFIX.sub("", name, count=1))), place):
+            return match
+        self._add_loose_keys()
+        own = words(name)
+        for key, rest in _readings(own):
+            match = self._near(mask, key, place)
+            if match and self._is_class_name(rest, match.scans[0]):
+                return replace(match, suffix="_".join(rest))
+        for depth in range(len(folders), -1, -1):  # a folder that is named as the scan, or holds only it
+            named = _key(words(folders[depth - 1])) if depth else ()
+            below = [word for folder in folders[depth:] for word in words(folder)]
+            if (depth and not named) or (not depth and place):
+                continue
+            for kind in ("words", "folder") if depth else ("folder",):
+                if match := self._near(mask, (kind, *named), _place(folders[: max(0, depth - 1)])):
+                    rest = [word for word in own if folded(word) not in named]
+                    numbered = is_part or has_digit("".join(rest))
+                    scan_rest = [word for word in words(stem(match.scans[0])) if folded(word) not in named]
+                    has_own_number = not match.scans[0].dicom and has_digit("".join(_bare(scan_rest)))
+                    is_another = bool({*_place(folders[depth:])} & self._folders) or (numbered and has_own_number)
+                    if is_another or not self._is_class_name(rest, match.scans[0], below=True):
+                        return Match(mask)
+                    return replace(match, suffix="_".join(rest), folder="_".join(filter(None, [match.folder, *below])))
+        return Match(mask)
+
+    def _is_class_name(self, rest: list[str], scan: Source, below: bool = False) -> bool:
+        """Not a number, nor what tells other scans apart."""
+        if not rest:
+            return True
+        foreign = {*_key(rest)} - {*_key(words(stem(scan)))}
+        is_number = rest[0].isdecimal() and not (below and len(rest) > 1)
+        return not is_number and not (foreign and foreign <= self._scan_words) and not CHANNEL_WORD.fullmatch(rest[-1])
+
+    @cached_property
+    def _scan_words(self) -> set[str]:
+        return {word for scan in self.scans for word in _key(words(stem(scan)))}
+
+    def _place(self, folders: list[str]) -> Place:
+        return tuple(folder for folder in _place(folders) if folder not in self._shared)
+
+    def _add(self, key: Key, place: Place, scan: Source) -> None:
+        if place not in self._index[key]:
+            for folder in place:
+                self._by_folder[key, folder].append(place)
+            self._folders.update(place)
+        self._index[key][place].append(scan)
+
+    def _add_loose_keys(self) -> None:
+        """Only once a mask is not named exactly as its scan."""
+        if self._is_loose:
+            return
+        self._is_loose = True
+        pieces = [_pieces(_bare(words(stem(scan)))) for scan in self.scans]
+        constant = set.intersection(*map(set, pieces)) if pieces else set()
+        for scan, own in zip(self.scans, pieces):
+            *folders, name = scan.name.split("/")
+            place = self._place(folders)
+            self._add(("words", *_key(words(name))), place, scan)
+            self._add(("pieces", *own), place, scan)
+            if numbers := [piece for piece in own if piece.isdecimal() or piece not in constant]:
+                self._add(("numbers", *numbers), place, scan)
+            for depth, folder in enumerate(folders):
+                if named := _key(words(folder)):
+                    self._add(("folder", *named), self._place(folders[:depth]), scan)
+            if not place and (scan.dicom or not own):
+                self._add(("folder",), (), scan)
+
+    def _near(self, mask: Source, key: Key, place: Place) -> Match | None:
+        """The scans under `key` whose folders include the mask's or are among them. North never goes with south."""
+        if not (by_place := self._index.get(key)):
+            return None
+        place = tuple(folder for folder in place if folder not in self._shared)
+        if place in by_place:
+            return Match(mask, by_place[place][:9])
+        for size in range(len(place) - 1, -1, -1):
+            for part in itertools.combinations(place, size):
+                extra = [folder for folder in place if folder not in part]
+                is_certain = part or (len(by_place) == 1 and len(key) > 1)
+                if part in by_place and is_certain and not self._folders.intersection(extra):
+                    spelt = {_folder_key(folder): "_".join(words(folder)) for folder in mask.name.split("/")[:-1]}
+                    return Match(mask, by_place[part][:9], folder="_".join(spelt[folder] for folder in extra))
+        wider = min((self._by_folder.get((key, folder), []) for folder in place), key=len) if place else by_place
+        scans = (scan for other in wider if {*place} <= {*other} for scan in by_place[other])
+        return Match(mask, found) if (found := list(itertools.islice(scans, 9))) else None
 
 
-def _same_place(mask_folder: str, image_folder: str) -> bool:
-    """Folders may differ in words, as images/ and masks/ do, but not in numbers."""
-    numbers = [re.findall(r"\d+", folder) for folder in (mask_folder, image_folder)]
-    return not all(numbers) or numbers[0] == numbers[1]
+def _key(parts: Sequence[str]) -> Key:
+    return tuple(map(folded, parts))
+
+
+def _folder_key(folder: str) -> str:
+    return split_named(folder) or " ".join(_key(words(folder)))
+
+
+def _place(folders: list[str]) -> Place:
+    return tuple(filter(None, map(_folder_key, folders)))[-_MAX_DEPTH:]
+
+
+def _bare(parts: list[str]) -> list[str]:
+    """Without the modality or the split, which a scan's name may have and its mask's not."""
+    return [word for word in words(CHANNEL_WORD.sub("", "_".join(parts))) if folded(word) not in SPLITS]
+
+
+def _pieces(parts: Sequence[str]) -> Key:
+    """The same for case07 and Case_7."""
+    return tuple(piece.lstrip("0") or "0" for piece in re.findall(r"\d+|[^\d ]+", folded(" ".join(parts))))
+
+
+def _readings(own: list[str]) -> Iterator[tuple[Key, list[str]]]:
+    """The scans that a mask's words may name, likeliest first, each with the words that are left."""
+    yield ("words", *_key(own)), []
+    yield ("pieces", *_pieces(own)), []
+    if own:
+        yield ("folder", *_key(own)), []
+        yield ("numbers", *_pieces(own)), []
+    for cut in range(len(own) - 1, 0, -1):
+        yield ("words", *_key(own[:cut])), own[cut:]
+        yield ("pieces", *_pieces(own[:cut])), own[cut:]
+        yield ("folder", *_key(own[:cut])), own[cut:]
+    for cut in range(1, len(own)):
+        yield ("words", *_key(own[cut:])), own[:cut]
+
+
+def _fits_several(match: Match) -> str:
+    shared = set.intersection(*({*_key(words(stem(scan)))} for scan in match.scans))
+    names = ["_".join(word for word in words(stem(scan)) if folded(word) not in shared) for scan in match.scans]
+    stack = f"pass --channels {','.join(names)} if they are its channels, " if all(names) else ""
+    return (
+        f"{match.mask}: this mask fits both {match.scans[0]} and {match.scans[1]}. "
+        f"Name it as one of them, {stack}or pair it in the table of cases."
+    )
+
+
+def _name_classes(by_scan: dict[Source, list[Match]], pairs: Pairs, classes_given: bool) -> None:
+    """Names are classes where they tell one scan's masks apart. Numbers are more objects of one class."""
+    suffixes = Counter(folded(match.suffix) for matches in by_scan.values() for match in matches)
+
+    def numbered(match: Match) -> Match:
+        if counted := _OBJECT.fullmatch(match.suffix):
+            return replace(match, suffix=counted[1], number=counted[2])
+        is_serial = len(by_scan) > 1 and suffixes[folded(match.suffix)] == 1 and re.search(r"\d.*\d.*\d", match.suffix)
+        return replace(match, suffix="", number=match.suffix) if is_serial else match
+
+    groups = {scan: list(map(numbered, matches)) for scan, matches in by_scan.items()}
+    by_suffix = any(len({folded(match.suffix) for match in group}) > 1 for group in groups.values())
+    by_folder = any(len({folded(match.folder) for match in group}) > 1 for group in groups.values())
+    usual = Counter(folded(match.suffix) for group in groups.values() for match in group).most_common(1)
+
+    def class_of(match: Match) -> str:
+        suffix = match.suffix * (by_suffix or classes_given)
+        return "_".join(filter(None, [match.folder * (by_folder or (classes_given and not suffix)), suffix]))
+
+    for scan, group in groups.items():
+        kept: dict[tuple[str, str], Match] = {}
+        for match in group:
+            name = class_of(match)
+            first = next(iter(kept.values()), match)
+            twin = kept.get((folded(name), match.mask.name if match.mask.dicom else match.number))
+            is_version = _VERSION.search(name) or _VERSION.search(class_of(first))
+            is_unlike = bool(name) != bool(class_of(first)) or match.mask.dicom != first.mask.dicom
+            if twin or (first is not match and (is_version or (is_unlike and not classes_given))):
+                pairs.refuse(
+                    match.mask,
+                    f"{scan} has two masks, {(twin or first).mask} and {match.mask}. "
+                    "Remove or merge one, or keep one in the table of cases.",
+                )
+            elif not (by_suffix or classes_given) and folded(match.suffix) != usual[0][0]:
+                pairs.refuse(
+                    match.mask,
+                    f"{match.mask}: it is not named like the other masks. Name it as they are, "
+                    f"or pass --class NAME={match.suffix or '1'} for each class if the names are classes.",
+                )
+            else:
+                kept[folded(name), match.mask.name if match.mask.dicom else match.number] = match
+        if kept:
+            pairs.masks[scan] = [(match.mask, class_of(match)) for match in kept.values()]

@@ -25,7 +25,8 @@ def read(folder: Path) -> Dataset | None:
         if subject > 10:
             continue
         masks = [path.with_name(f"{name}-mask-r{rater + 1}{match[4]}") for rater in range(_RATERS)]
-        dataset.cases.append(Case(name, name, Source(name, (path,)), tuple(Source(name, (mask,)) for mask in masks)))
+        ratings = tuple(Source(name, (mask,)) for mask in masks)
+        dataset.cases.append(Case(name, name, Source(name, (path,)), ratings, raters=True))
         dataset.roles[name] = {9: "val", 10: "test"}.get(subject, "train")
     if unused := len(images) - len(dataset.cases):
         dataset.notes.append(f"{folder}: {unused} subjects without masks are left out, as in the SM²C paper.")

@@ -19,11 +19,11 @@ def split_patients(dataset: Dataset, earlier: dict[str, str]) -> Split:
     )
     roles = dataset.roles | {patient: role for patient, role in remembered if patient not in dataset.roles}
     new = [patient for patient in labeled if patient not in roles]
-    source_decides = any(role != "train" for role in dataset.roles.values())
+    source_decides = any(role != "train" and patient in labeled for patient, role in dataset.roles.items())
     allowance = 0 if source_decides else len(new) * 3 // 10
     wanted = {"test": len(labeled) // 5 if len(labeled) >= 10 else 0, "val": max(1, len(labeled) // 10)}
     for role, count in wanted.items():
-        for _ in range(min(allowance, count - list(roles.values()).count(role))):
+        for _ in range(min(allowance, count - sum(roles.get(patient) == role for patient in labeled))):
             roles[new.pop()] = role
             allowance -= 1
     roles |= dict.fromkeys(new, "train")

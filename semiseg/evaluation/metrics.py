@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from semiseg.images.geometry import bounding_box
 
-TRUE_METRICS = ("dice", "jaccard", "hd95_mm", "assd_mm")
+DISTANCES = ("hd95", "assd")  # in the unit of the spacing
 PAPER_METRICS = ("paper_dice", "paper_jaccard", "paper_hd95_voxels", "paper_asd_voxels")
 
 
@@ -23,7 +23,7 @@ def measure(prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[flo
     prediction, reference = prediction[box], reference[box]
     predicted, true = np.count_nonzero(prediction), np.count_nonzero(reference)
     both = np.count_nonzero(prediction & reference)
-    metrics = dict.fromkeys(TRUE_METRICS + PAPER_METRICS, math.nan)
+    metrics = dict.fromkeys(("dice", "jaccard", *DISTANCES, *PAPER_METRICS), math.nan)
     if predicted + true:
         metrics["dice"] = metrics["paper_dice"] = 2 * both / (predicted + true)
         metrics["jaccard"] = metrics["paper_jaccard"] = both / (predicted + true - both)
@@ -39,8 +39,8 @@ def measure(prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[flo
             trees = (KDTree(cloud * scale, balanced_tree=False, compact_nodes=False) for cloud in points[::-1])
             return [np.append(tree.query(cloud * scale)[0], shared) for tree, cloud in zip(trees, apart)]
 
-        in_mm, in_voxels = np.concatenate(distances(np.array(spacing))), distances(np.ones(len(spacing)))
-        metrics["hd95_mm"], metrics["assd_mm"] = float(np.percentile(in_mm, 95)), float(in_mm.mean())
+        in_units, in_voxels = np.concatenate(distances(np.array(spacing))), distances(np.ones(len(spacing)))
+        metrics["hd95"], metrics["assd"] = float(np.percentile(in_units, 95)), float(in_units.mean())
         metrics["paper_hd95_voxels"] = float(np.percentile(np.concatenate(in_voxels), 95))
         metrics["paper_asd_voxels"] = float(in_voxels[0].mean())
     return metrics

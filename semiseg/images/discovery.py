@@ -9,11 +9,11 @@ from pathlib import Path
 
 from semiseg.errors import SemisegError
 from semiseg.files import natural_order
-from semiseg.images.io import ending, reading
+from semiseg.images.io import ending
 from semiseg.images.types import Source
 
 _NOT_SCANS = re.compile(
-    r"(.*\.(txt|md|rst|pdf|docx?|xlsx?|csv|tsv|json|ya?ml|xml|html?|cfg|ini|log|db|z?raw|npz|pkl|py|bval|bvec|mrml)"
+    r"(.*\.(txt|md|rst|pdf|docx?|xlsx?|csv|tsv|json|ya?ml|xml|html?|cfg|ini|log|db|z?raw|img|img\.gz|npz|pkl|py|bval|bvec|mrml)"
     r"|dicomdir|readme|licen[cs]e|notes|icon\r)",
     re.IGNORECASE,
 )
@@ -46,14 +46,20 @@ def list_folder(root: Path, skip: Collection[Path] = (), whole_names: Collection
             listing.scans.append(Source(path.relative_to(base).as_posix()[: -len(found)], (path,)))
         elif _NOT_SCANS.fullmatch(path.name):
             continue
-        elif path.suffix.lower() in (".dcm", ".ima") or _has_dicom_mark(path):
+        elif path.suffix.lower() in (".dcm", ".dicom", ".ima") or _has_dicom_mark(path):
             dicom_files.append(path)
         else:
             listing.notes.append(f"{path}: skipped, because it is not in a supported image format.")
     if whole_names is not None:
         _group_channels(listing, whole_names)
     if dicom_files:
-        _group_series(listing, dicom_files, base)
+        from semiseg.images.dicom_series import group_dicom
+
+        grouped = group_dicom(dicom_files, base)
+        listing.scans += grouped.scans
+        listing.structures += grouped.structures
+        listing.problems += grouped.problems
+        listing.notes += grouped.notes
     listing.scans.sort(key=lambda source: natural_order(source.name))
     return listing
 
@@ -117,39 +123,3 @@ def _group_channels(listing: Listing, whole_names: Collection[str]) -> None:
         else:
             listing.problems.append(f"{sources[0]}: its channel files are numbered {numbers}. Number them from _0000.")
     listing.scans = scans
-
-
-def _group_series(listing: Listing, files: list[Path], base: Path) -> None:
-    from semiseg.images import dicom
-
-    series, described = defaultdict(list), {}
-    for path in files:
-        try:
-            with reading(path):
-                header = dicom.read_header(path)
-                patient, uid = str(header.get("PatientID") or "") or None, str(header.SeriesInstanceUID)
-                if header.Modality in ("RTSTRUCT", "SEG"):
-                    name = path.relative_to(base).as_posix().removesuffix(".dcm").removesuffix(".seg")
-                    listing.structures.append(Source(name, (path,), True, patient, dicom.referenced_series(header)))
-                elif header.Modality in ("RTDOSE", "RTPLAN", "SR", "PR", "KO", "REG", "DOC"):
-                    listing.notes.append(f"{path}: skipped, because a DICOM {header.Modality} is not a scan.")
-                else:
-                    series[uid].append(path)
-                    described[uid] = (
-                        patient,
-                        f"{header.get('SeriesNumber') or ''} {header.get('SeriesDescription', '')}",
-                    )
-        except SemisegError as error:
-            listing.problems.append(str(error))
-    folders = {uid: Path(os.path.commonpath([path.parent for path in paths])) for uid, paths in series.items()}
-    per_folder = Counter(folders.values())
-    details = Counter((folders[uid], described[uid]) for uid in series)
-    for uid, paths in series.items():
-        folder, (patient, description) = folders[uid], described[uid]
-        name = folder.relative_to(base).as_posix() if folder != base else base.resolve().name
-        if per_folder[folder] > 1 and len(paths) == 1:
-            name = paths[0].relative_to(base).as_posix().removesuffix(".dcm")
-        elif per_folder[folder] > 1:
-            words = [patient or "", description, uid * (details[folder, described[uid]] > 1)]
-            name = "_".join([name, *re.findall(r"[\w.-]+", " ".join(words))])
-        listing.scans.append(Source(name, tuple(paths), True, patient, uid))

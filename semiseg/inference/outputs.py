@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,8 +10,11 @@ import numpy as np
 
 from semiseg.errors import SemisegError
 from semiseg.files import atomic, digest, file_digest, natural_order, write_csv
+from semiseg.images.content import looks_like_mask
+from semiseg.images.geometry import Grid
 from semiseg.images.io import about, mask_ending, read_scan, write_mask
-from semiseg.images.types import Scan, Source
+from semiseg.images.sizes import VoxelSize
+from semiseg.images.types import Label, Scan, Source
 from semiseg.parallel import in_threads, or_error
 from semiseg.progress import tracked
 from semiseg.records.comparison import Row
@@ -54,16 +57,18 @@ class _Job:
 
 
 class MaskFolder:
-    def __init__(self, folder: Path, model: "Model", options: OutputOptions) -> None:
-        self.folder, self.model, self.options = folder, model, options
+    def __init__(self, folder: Path, model: "Model", options: OutputOptions, refuses_masks: bool = False) -> None:
+        """If it `refuses_masks`, a file that looks like a mask is not segmented."""
+        self.folder, self.model, self.options, self.refuses_masks = folder, model, options, refuses_masks
 
     def fill(
         self,
         sources: list[Source],
         replacing: Literal["none", "unedited", "any"],
         known: Mapping[Source, "Prediction"] | None = None,
+        scans: dict[Source, Scan] | None = None,
     ) -> Predicted:
-        """`known` are predictions that this model has made already, with these options."""
+        """`known` are predictions that this model has made already, with these options. `scans` are read already."""
         result, model, options = Predicted(), self.model, self.options
         jobs = self._what_is_left(sources, replacing, result)
 
@@ -77,7 +82,11 @@ class MaskFolder:
         def write(segmented: Any) -> list[Row] | SemisegError:
             return segmented if isinstance(segmented, SemisegError) else self._write(*segmented)
 
-        segmented = map(segment, jobs, in_threads(or_error(self._read), jobs, ahead=1))
+        def read(job: _Job) -> "tuple[Scan, list[Preprocessed]]":
+            scan = scans.pop(job.source) if scans and job.source in scans else read_scan(job.source)
+            return self._preprocess(job, scan)
+
+        segmented = map(segment, jobs, in_threads(or_error(read), jobs, ahead=1))
         for rows in tracked(in_threads(or_error(write), segmented, ahead=1), "Predicting", len(jobs)):
             result.problems.append(str(rows)) if isinstance(rows, SemisegError) else result.rows.extend(rows)
         if result.rows:
@@ -89,7 +98,11 @@ class MaskFolder:
         for source in sources:
             path, receipt = self.folder / (source.name + mask_ending(source)), read_receipt(self.folder, source.name)
             job = _Job(source, path, receipt, digest(model, source.signature(), vars(self.options)))
-            author = receipt.jobs.get(file_digest(path)) if path.exists() else None  # None if anyone else wrote it
+            try:
+                author = receipt.jobs.get(file_digest(path)) if path.exists() else None  # None if another wrote it
+            except OSError as error:  # as for a name that is too long with the mask's ending
+                result.problems.append(f"{path}: {error.strerror}. Rename {source}, or choose another -o.")
+                continue
             if path.resolve() in {file.resolve() for file in source.files}:
                 result.problems.append(f"{path} is the scan itself. Choose another -o.")
             elif not path.exists() or replacing == "any":
@@ -102,8 +115,9 @@ class MaskFolder:
                 result.problems.append(f"{path} exists, edited or from another model or scan. Pass --overwrite.")
         return jobs
 
-    def _read(self, job: _Job) -> "tuple[Scan, list[Preprocessed]]":
-        scan = read_scan(job.source)
+    def _preprocess(self, job: _Job, scan: Scan) -> "tuple[Scan, list[Preprocessed]]":
+        if self.refuses_masks and looks_like_mask(scan) and scan.voxels.any():
+            raise SemisegError(f"{job.source}: it looks like a mask, not a scan. Move it away, or list it in --cases.")
         for note in scan.notes:
             log.warning(f"{job.source}: {note}.")
         with about(job.source):
@@ -120,20 +134,21 @@ class MaskFolder:
             from semiseg.images.dicom_labels import write_seg
 
             with about(job.source), atomic(self.folder / f"{name}.seg.dcm", staging) as partial:
-                write_seg(partial, [frame.indices for frame in frames], labels, job.source)
+                write_seg(partial, [frame.indices for frame in frames], labels, (*job.source.channels, job.source)[0])
         rows = [
             {"case": name, **({"frame": number} if len(frames) > 1 else {})}
             | {"quality": frame.quality.score, "needs_a_look": "; ".join(frame.quality.concerns)}
-            | {f"{label.title} ml": ml for label, ml in zip(labels, _volumes_ml(frame, len(labels)))}
+            | _sizes(frame.indices, labels, scan.grid)
             | {"removed_voxels": frame.removed_voxels}
             | {"strangeness": frame.quality.strangeness, "mask": job.path.relative_to(self.folder).as_posix()}
             for number, frame in enumerate(frames, 1)
         ]
+        selection = replace(self.model.info.selection, spacing=job.source.spacing)
         with atomic(job.path, staging) as partial:
-            write_mask(partial, np.stack([frame.indices for frame in frames]), labels, scan)
+            write_mask(partial, np.stack([frame.indices for frame in frames]), labels, scan, selection.background or 0)
             # Before the mask takes its name, so that a kill in between leaves no mask without a receipt.
             jobs = dict.fromkeys(job.receipt.jobs, "earlier") | {file_digest(partial): job.digest}
-            write_record(receipt_path(self.folder, name), Receipt(jobs, labels, rows))
+            write_record(receipt_path(self.folder, name), Receipt(jobs, labels, rows, selection))
         return rows
 
     def _write_quality(self) -> None:
@@ -142,9 +157,10 @@ class MaskFolder:
             write_csv(self.folder / QUALITY_FILE, rows)
 
 
-def _volumes_ml(frame: "Prediction", classes: int) -> list[float]:
-    voxels = np.bincount(frame.indices[frame.indices > 0], minlength=classes + 1)[1:]
-    return (voxels * frame.voxel_volume / 1000).tolist()
+def _sizes(indices: np.ndarray, labels: list[Label], grid: Grid) -> dict[str, float]:
+    voxels = np.bincount(indices[indices > 0], minlength=len(labels) + 1)[1:].tolist()
+    size = VoxelSize.of(grid.shape, grid.spacing.tolist(), grid.unit)
+    return {f"{label.title} {size.unit}": count * size.amount for label, count in zip(labels, voxels)}
 
 
 def quality_rows(folder: Path) -> list[Row]:

@@ -1,27 +1,31 @@
 """`predict`: from a user's arguments to the scans and the model."""
 
-import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from semiseg.datasets.pairing import separate
+from semiseg.datasets.names import channel_kind
+from semiseg.datasets.unlabelled import find_scans
 from semiseg.errors import SemisegError
-from semiseg.images.discovery import list_folder, name_clashes, shorten_names
 from semiseg.images.io import read_scan
-from semiseg.images.types import Source
+from semiseg.images.selection import Channels, Selection
+from semiseg.images.types import Scan, Source
 from semiseg.inference.outputs import MaskFolder, OutputOptions, Predicted
 from semiseg.parallel import or_error, share
+from semiseg.records.plans import Plans
 from semiseg.workspace import PathLike, Workspace
 
 log = logging.getLogger(__name__)
 
 
 def predict(
-    inputs: PathLike,
-    output: PathLike,
+    inputs: PathLike | None = None,
+    output: PathLike | None = None,
     models: Sequence[PathLike] = (),
     *,
+    cases: PathLike | None = None,
+    channels: Channels | None = None,
+    spacing: str | None = None,
     tta: bool = True,
     postprocessing: bool = True,
     probabilities: bool = False,
@@ -37,6 +41,9 @@ def predict(
         inputs: A scan, or a folder of scans.
         output: The folder for the masks and quality.csv.
         models: Runs, their names or model folders, whose probabilities are averaged. With none, the newest run.
+        cases: A table of cases, in place of `inputs`. Every row gets a mask.
+        channels: The scans' names for the model's channels, in its order. By default those it was trained with.
+        spacing: The voxel size of files that have none. By default the one it was trained with.
         tta: Whether to average mirrored views.
         postprocessing: Whether to remove specks, for the classes where validation showed them to be false.
         probabilities: Also write NAME.npz.
@@ -46,35 +53,44 @@ def predict(
         device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
         workspace: Where names are looked up.
     """
-    store, inputs, output = Workspace(workspace), Path(inputs), Path(output)
+    if (inputs is None) == (cases is None) or output is None:
+        raise SemisegError("Pass either -i DIR or --cases CSV, and -o DIR.")
+    store, output = Workspace(workspace), Path(output)
     folders = [store.find_run(model) for model in models] or [store.newest_run()]
-    if output.resolve() == (inputs if inputs.is_dir() else inputs.parent).resolve():
-        raise SemisegError(f"{output} holds the scans, and masks have their scans' names. Choose another -o.")
-    listing = list_folder(inputs, skip=[output])
-    scans, masks = separate(listing.scans)
-    if not scans and not listing.problems:
-        raise SemisegError(f"{inputs} holds no scans in a supported format. Check the path.")
-    for note in listing.notes:
+    selection = Selection.parse(None, channels, spacing).over(_stored_selection(folders))
+    found = find_scans(Path(cases or inputs or ""), bool(cases), output, selection)
+    for note in found.notes:
         log.warning(note)
-    if masks:
-        log.info(f"{len(masks)} files are masks of the scans beside them, and are skipped, such as {masks[0]}.")
-    scans = shorten_names(scans)
-    clashes = name_clashes(scans)
-    sources = share([scan for scan in scans if scan.name.casefold() not in clashes], part)
-    _refuse_unreadable(sources, listing.problems)
+    sources = share([case.image for case in found.cases], part)
+    first = _first_readable(sources, found.problems)
 
     from semiseg.inference.model import Model
 
     model = Model(*folders, device=device)
     log.info(f"Model: {' + '.join(map(str, folders))}")
     options = OutputOptions(tta, postprocessing, probabilities, dicom_seg)
-    result = MaskFolder(output, model, options).fill(sources, "any" if overwrite else "none")
-    result.problems[:0] = [*listing.problems, *clashes.values()]
+    masks = MaskFolder(output, model, options, refuses_masks=not cases)
+    result = masks.fill(sources, "any" if overwrite else "none", scans=first)
+    result.problems[:0] = found.problems
     return result
 
 
-def _refuse_unreadable(sources: list[Source], problems: list[str]) -> None:
+def _stored_selection(folders: list[Path]) -> Selection:
+    first, *others = (Plans.read(folder / "plans.json").info.selection for folder in folders)
+    for folder, other in zip(folders[1:], others):
+        kinds = [list(map(channel_kind, each.channels)) for each in (first, other)]
+        if (all(kinds) and kinds[0] != kinds[1]) or first.spacing != other.spacing:
+            raise SemisegError(f"{folder} and {folders[0]} differ in --channels or --spacing. Use them one at a time.")
+    return first
+
+
+def _first_readable(sources: list[Source], problems: list[str]) -> dict[Source, Scan]:
     """If not one scan can be read, say so before spending seconds on loading torch."""
-    errors = list(itertools.takewhile(lambda scan: isinstance(scan, SemisegError), map(or_error(read_scan), sources)))
-    if len(errors) == len(sources) and (errors or problems):
-        raise SemisegError("\n".join([*problems, *map(str, errors)]))
+    errors = []
+    for source in sources:
+        if not isinstance(scan := or_error(read_scan)(source), SemisegError):
+            return {source: scan}
+        errors.append(str(scan))
+    if errors or problems:
+        raise SemisegError("\n".join([*problems, *errors]))
+    return {}

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 
 from semiseg.datasets.cases import Case
-from semiseg.datasets.checks import Checked, channel_count, check_origin
+from semiseg.datasets.checked import Checked
+from semiseg.datasets.checks import check_origin
 from semiseg.datasets.sources import Origin, absolute, find_source
 from semiseg.datasets.splits import split_patients
 from semiseg.errors import SemisegError
 from semiseg.files import PARTIAL
 from semiseg.images.io import about, read_scan
+from semiseg.images.selection import Channels, Classes, Selection
+from semiseg.images.units import MM_PER_UNIT
 from semiseg.parallel import in_threads
 from semiseg.planners.prepared import DRAFTS, MANIFEST, Prepared, save_array
+from semiseg.progress import tracked
 from semiseg.workspace import PathLike, Workspace, locked
 
 log = logging.getLogger(__name__)
@@ -26,28 +30,43 @@ def prepare(
     source: PathLike | None = None,
     images: PathLike | None = None,
     labels: PathLike | None = None,
+    cases: PathLike | None = None,
+    classes: Classes | None = None,
+    channels: Channels | None = None,
+    spacing: str | None = None,
     patient_pattern: str | None = None,
     patients: PathLike | None = None,
     undrawn: str | None = None,
     workspace: PathLike | None = None,
 ) -> Prepared:
-    """Check, plan and preprocess a dataset. Called again, it processes only the cases that have changed."""
+    """Check, plan and preprocess a dataset. Called again, it processes only the cases that have changed.
+
+    Args:
+        name: The dataset's name in the workspace. With no files given, it is read from where it was read before, or
+            looked for in ./NAME, ./data/NAME and nnUNet_raw.
+        source, images, labels, cases: Where the scans and masks are, as for `check`.
+        classes, channels, spacing: How to read them, as for `check`. Every model of the dataset remembers these.
+        patient_pattern, patients, undrawn: As for `check`.
+        workspace: By default SEMISEG_WORKSPACE or ./semiseg-workspace.
+    """
     store = Workspace(workspace)
     folder = store.dataset_folder(name)
     if (images is None) != (labels is None):
-        raise SemisegError("--images and --labels go together. Pass both, or --source alone.")
-    origin = Origin(absolute(source), absolute(images), absolute(labels), patient_pattern, absolute(patients), undrawn)
-    if not (source or images) and not (folder / MANIFEST).exists():
+        raise SemisegError("--images and --labels go together. Pass both, or --cases or --source alone.")
+    folders = absolute(source), absolute(images), absolute(labels)
+    selection = Selection.parse(classes, channels, spacing)
+    origin = Origin(*folders, patient_pattern, absolute(patients), undrawn, absolute(cases), selection)
+    if not (source or images or cases) and not (folder / MANIFEST).exists():
         origin = replace(origin, source=absolute(find_source(name)))
     with locked(folder):
         earlier = Prepared.load(folder) if (folder / MANIFEST).exists() else None
-        if earlier and not (source or images):
-            origin = replace(earlier.origin, **{key: value for key, value in vars(origin).items() if value})
+        if earlier and not (source or images or cases):
+            origin = origin.over(earlier.origin)
         checked = _check(origin, earlier)
         log.info("\n".join([*(f"Note: {note}" for note in checked.notes), checked.summary()]))
         prepared = _plan(Prepared(folder, origin, checked.dataset.description, [], {}, {}, {}, {}), checked, earlier)
         configuration, reason = prepared.plans["default_configuration"]
-        log.info(_describe(prepared, configuration, reason))
+        log.info(_describe(prepared, configuration, reason, len(checked.classes)))
         _preprocess(prepared, configuration)
         prepared.save()
         if not store.unfinished_runs():  # a run may still be reading the older arrays
@@ -83,10 +102,6 @@ def _check(origin: Origin, earlier: Prepared | None) -> Checked:
     checked = check_origin(origin, known, drafts)
     if checked.problems:
         raise SemisegError("\n".join(checked.problems))
-    if not any(any(mask.voxels) for _, mask in checked.masks()):
-        raise SemisegError(
-            f"{origin.labels or origin.folder} has no mask with anything drawn. Label at least one scan."
-        )
     return checked
 
 
@@ -103,9 +118,7 @@ def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Pre
     role_of = {patient: role for role, members in split.items() for patient in members}
     roles |= {key: role_of[case.patient] for case in keys if case.patient in role_of for key in keys[case]}
 
-    is_ct = 2 * sum(image.is_ct for image in images) > len(images)
-    channels = dataset.description.channels or ["CT" if is_ct else "zscore"] * channel_count(checked)
-    fingerprint = FingerprintExtractor(images).run()
+    channels, fingerprint = checked.channel_names, FingerprintExtractor(images).run()
     plans: dict[str, Any] = Planner(fingerprint, channels, all(image.is_picture for image in images)).plan_experiment()
     plans |= {"channel_names": channels, "default_configuration": list(choose_configuration(plans))}
     return replace(
@@ -116,6 +129,8 @@ def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Pre
         split=split,
         roles=roles,
         plans=plans,
+        selection=dataset.selection,
+        unit=checked.unit,
     )
 
 
@@ -135,7 +150,7 @@ def _preprocess(prepared: Prepared, configuration: str) -> None:
             save_array(prepared.labels_path(case, configuration), labels[None])
 
     stale = [case for case in prepared.cases if not all(path.exists() for path in prepared.paths(case, configuration))]
-    for _ in in_threads(process, stale):
+    for _ in tracked(in_threads(process, stale), "Preprocessing", len(stale)):
         pass
     if stale:
         log.info(f"Preprocessed {len(stale)} of {len(prepared.cases)} cases for {configuration}.")
@@ -148,16 +163,17 @@ def _remove_unused(prepared: Prepared) -> None:
         path.unlink()
 
 
-def _describe(prepared: Prepared, configuration: str, reason: str) -> str:
+def _describe(prepared: Prepared, configuration: str, reason: str, classes: int) -> str:
     from semiseg.planners.recipe import describe_job
 
-    train, val, test = (len(prepared.split[role]) for role in ("train", "val", "test"))
+    labeled = {case.patient for case in prepared.cases if case.masks}
+    train, val, test = (len(labeled.intersection(prepared.split[role])) for role in ("train", "val", "test"))
     plan = prepared.plans["configurations"][configuration]
-    spacing = " x ".join(f"{step:.4g}" for step in plan["spacing"])
+    spacing = " x ".join(f"{step / MM_PER_UNIT[prepared.unit]:.4g}" for step in plan["spacing"])
     shape = " x ".join(str(int(size)) for size in np.round(plan["median_image_size_in_voxels"]))
     held_out = f"{val} for validation, {test} for testing" if val + test else "nothing is held out"
     return (
         f"Labelled patients: {train} for training, {held_out}.\n"
-        f"Plan: {configuration}, because {reason}; spacing {spacing} mm, median size {shape}, "
-        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}.\n{describe_job(len(plan['spacing']))}"
+        f"Plan: {configuration}, because {reason}; spacing {spacing} {prepared.unit}, median size {shape}, "
+        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}.\n{describe_job(len(plan['spacing']), classes)}"
     )

@@ -84,7 +84,8 @@ def _predicted_pictures(rows: list[Row], masks: Path, model: Model, prepared: Pr
     files = {row["case"]: masks / row["mask"] for row in rows}
     for rank, name, quality in _spread({row["case"]: row["quality"] for row in rows if row["case"] in cases}):
         scan = read_scan(cases[name].image)
-        mask = or_error(partial(read_mask, grid=scan.grid))(Source(name, (files[name],)))
+        written = Source(name, (files[name],), background=model.info.selection.background or 0)
+        mask = or_error(partial(read_mask, grid=scan.grid))(written)
         if not isinstance(mask, SemisegError):  # the user may have replaced it by anything
             indices = class_table(mask.labels, model.labels)[mask.indices]
             yield f"{rank} by quality score: {name}, {quality:.2f}", draw_case(scan, indices, None, model.labels)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from semiseg.errors import SemisegError
 from semiseg.files import digest, swap_folder
+from semiseg.images.selection import Channels, Classes
 from semiseg.inference.outputs import MaskFolder, OutputOptions, Predicted
 from semiseg.jobs.finished import Run
 from semiseg.jobs.prepare import prepare
@@ -23,10 +24,14 @@ class Result:
 
 
 def run(
-    images: PathLike,
-    labels: PathLike,
-    output: PathLike,
+    images: PathLike | None = None,
+    labels: PathLike | None = None,
+    output: PathLike | None = None,
     *,
+    cases: PathLike | None = None,
+    classes: Classes | None = None,
+    channels: Channels | None = None,
+    spacing: str | None = None,
     recipe: str = "fast",
     minutes: float | None = None,
     patient_pattern: str | None = None,
@@ -42,25 +47,33 @@ def run(
         images: A folder of scans. One without a mask is unlabelled.
         labels: A folder of masks, named as their scans.
         output: The folder for the masks, the model and the report.
+        cases: A table of cases, in place of `images` and `labels`.
+        classes, channels, spacing: As for `check`. The model remembers them.
         recipe: "fast", or "best", which takes three times as long.
         minutes: A time budget for the whole call.
-        patient_pattern, patients, undrawn: As for `prepare`.
+        patient_pattern, patients, undrawn: As for `check`.
         seed: Decides the initial weights and every random draw.
         device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
         workspace: Where the preprocessed data and every model are kept.
     """
+    if output is None or not (cases or (images and labels)):
+        raise SemisegError("Pass --images DIR --labels DIR or else --cases CSV, and -o DIR.")
     output, started = Path(output), time.monotonic()
     if (minutes is not None and not minutes > 0) or seed < 0:
         raise SemisegError("--minutes must be above 0, and --seed cannot be negative.")
     if recipe not in ("fast", "best"):
         raise SemisegError(f"run has no recipe {recipe}. Use fast or best.")
-    _refuse_overlap(output, [Path(images), Path(labels)])
+    _refuse_overlap(output, [Path(source) for source in (images, labels, cases) if source])
     title = re.sub(r"\W+", "_", output.resolve().name)
     with locked(output / FOLDER / "run", wait=False):
         prepared = prepare(
             f"{title}-{digest(output.resolve())[:6]}",
             images=images,
             labels=labels,
+            cases=cases,
+            classes=classes,
+            channels=channels,
+            spacing=spacing,
             patient_pattern=patient_pattern,
             patients=patients,
             undrawn=undrawn,

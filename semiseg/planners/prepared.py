@@ -15,7 +15,9 @@ from semiseg.datasets.splits import Split
 from semiseg.errors import SemisegError
 from semiseg.files import atomic, digest
 from semiseg.images.geometry import Grid, Orientation
+from semiseg.images.selection import AS_FOUND, Selection
 from semiseg.images.types import UNKNOWN, Label, Mask
+from semiseg.images.units import Unit
 from semiseg.records.storage import read_record, write_record
 
 MANIFEST = "manifest.json"
@@ -32,6 +34,8 @@ class Prepared:
     split: Split
     roles: dict[str, str]  # of every case that has ever had one, by name and by image digest
     plans: dict[str, Any]
+    selection: Selection = AS_FOUND  # the user's, completed by what the files say
+    unit: Unit = "mm"
 
     @property
     def name(self) -> str:

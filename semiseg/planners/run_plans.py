@@ -52,6 +52,8 @@ def _describe(cases: TrainingSet, settings: Settings, seed: int) -> ModelInfo:
         volumes=anatomy.volumes,
         compact=anatomy.compact,
         single_objects=anatomy.single_objects,
+        selection=cases.prepared.selection,
+        unit=cases.prepared.unit,
     )
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from semiseg.datasets.cases import Case
-from semiseg.datasets.classes import class_table, merge_classes
+from semiseg.datasets.classes import class_table, is_ignored, merge_classes
 from semiseg.errors import SemisegError
 from semiseg.files import digest
 from semiseg.images.types import Label
@@ -55,9 +55,8 @@ class TrainingSet:
 
     def classes_in(self, cases: list[Case]) -> list[Label]:
         masks, description = [self.prepared.fingerprints[case.name].mask for case in cases], self.prepared.description
-        ignored = [] if description.ignore_value is None else [Label(description.ignore_value)]
-        found = [label for mask in masks if mask for label in mask.labels if label not in ignored]
-        return merge_classes(found, description.labels)
+        found = [label for mask in masks if mask for label in mask.labels]
+        return merge_classes((x for x in found if not is_ignored(x, description.ignore_value)), description.labels)
 
     @cached_property
     def classes(self) -> list[Label]:

@@ -20,8 +20,11 @@ def upgraded(stored: Stored, kind: str, path: Path) -> Stored:
 
 
 def _manifest(stored: Stored) -> Stored:
-    """Without a signature, a case is examined again, by the readers of today."""
-    return stored | {"fingerprints": {name: each | {"signature": ""} for name, each in stored["facts"].items()}}
+    """Without a signature, a case is examined again, by the readers of today. Only raters had several masks."""
+    return stored | {
+        "fingerprints": {name: each | {"signature": ""} for name, each in stored["facts"].items()},
+        "cases": [case | {"raters": len(case["masks"]) > 1} for case in stored["cases"]],
+    }
 
 
 def _settings(flat: Stored) -> Stored:
@@ -55,7 +58,8 @@ def _started(stored: Stored) -> Stored:
 
 
 def _model_info(stored: Stored) -> Stored:
-    return stored | {"settings": _settings(stored["settings"])}
+    unit = "px" if stored["file_ending"] in (".png", ".bmp") else "mm"
+    return stored | {"settings": _settings(stored["settings"]), "unit": unit}
 
 
 def _epoch(flat: Stored) -> Stored:

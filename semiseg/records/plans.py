@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from semiseg.files import read_json, write_json
+from semiseg.images.selection import AS_FOUND, Selection
 from semiseg.images.types import Label
+from semiseg.images.units import Unit
 from semiseg.records.settings import Settings
 from semiseg.records.storage import from_builtins, stamped
 
@@ -28,6 +30,8 @@ class ModelInfo:
     volumes: list[list[float]]  # per labelled scan and class, in mm³
     compact: bool  # in every labelled scan, all foreground is one body
     single_objects: bool  # no class ever has two objects
+    selection: Selection = AS_FOUND  # how its scans and masks were read
+    unit: Unit = "mm"  # of its scans
     # Scoring decides the rest.
     speck_limits: list[float] = field(default_factory=list)  # per class, in mm³; 0 is no clean-up
     usual_score: float = 0.0

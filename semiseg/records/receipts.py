@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from semiseg.files import digest
+from semiseg.images.selection import AS_FOUND, Selection
 from semiseg.images.types import Label
 from semiseg.records.comparison import Row
 from semiseg.records.storage import read_record
@@ -16,6 +17,7 @@ class Receipt:
     jobs: dict[str, str] = field(default_factory=dict)  # by the digest of each mask that we wrote: the job's digest
     labels: list[Label] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)  # of quality.csv
+    selection: Selection = AS_FOUND  # so that `evaluate` reads references as training did
 
 
 def receipt_path(output: Path, case: str) -> Path:

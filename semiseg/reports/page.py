@@ -6,8 +6,10 @@ from importlib.resources import files
 
 import jinja2
 
-from semiseg.evaluation.scores import Scores
+from semiseg.evaluation.scores import Scores, distance
+from semiseg.images.sizes import SIZE_UNITS, column
 from semiseg.images.slicer import colour
+from semiseg.images.units import MM_PER_UNIT
 from semiseg.records.comparison import Row
 from semiseg.records.plans import Plans
 from semiseg.records.training import RunRecord
@@ -65,30 +67,39 @@ def render(content: Content) -> str:
 
 
 def _case_table(scores: Scores) -> tables.Table:
-    dice = scores.by_case()
-    header = ["case", "class", "Dice %", "HD95 mm", "predicted ml", "reference ml"]
-    return [header] + [
-        [row["case"], row["name"], *(tables.number(row[metric], metric) for metric in ("dice", "hd95_mm"))]
-        + [f"{row[volume]:.2f}" for volume in ("predicted_ml", "reference_ml")]
+    dice, unit = scores.by_case(), scores.unit
+    sizes = {column(side, size): f"{side} {size}" for size in SIZE_UNITS for side in ("predicted", "reference")}
+    sizes = {key: heading for key, heading in sizes.items() if any(key in row for row in scores.rows)}
+    return [["case", "class", "Dice %", f"HD95 {unit}", *sizes.values()]] + [
+        [row["case"], row["name"], tables.number(row["dice"]), tables.number(distance(row, "hd95", unit), "hd95")]
+        + [_size(row.get(key)) for key in sizes]
         for row in sorted(scores.rows, key=lambda row: dice[row["case"]])
     ]
 
 
 def _predicted_table(rows: list[Row]) -> tables.Table:
-    volumes = list(dict.fromkeys(column for row in rows for column in row if column.endswith(" ml")))
-    return [["case", "quality", *volumes, "needs a look because"]] + [
-        [row["case"], *(f"{row.get(column, 0):.2f}" for column in ("quality", *volumes)), row["needs_a_look"]]
+    sizes = list(dict.fromkeys(key for row in rows for key in row if key.rpartition(" ")[2] in SIZE_UNITS))
+    return [["case", "quality", *sizes, "needs a look because"]] + [
+        [row["case"], f"{row['quality']:.2f}", *(_size(row.get(key)) for key in sizes), row["needs_a_look"]]
         for row in sorted(rows, key=lambda row: (not row["needs_a_look"], row["quality"]))
     ]
+
+
+def _size(size: float | None) -> str:
+    """A count of pixels is a whole number."""
+    return str(size) if isinstance(size, int) else tables.number(size, "size")
 
 
 def _methods(record: RunRecord, plans: Plans) -> str:
     settings, versions, info = record.settings, record.versions, plans.info
     unlabeled, patch = record.unlabeled_scans, " × ".join(map(str, plans.patch))
     cleaned = [label.title for label, limit in zip(info.labels, info.speck_limits) if limit]
+    steps = " × ".join(f"{step / MM_PER_UNIT[info.unit]:.3g}" for step in plans.spacing)
+    is_unscaled = info.unit == "px" and set(plans.spacing) == {1}
+    resampling = "at their own resolution" if is_unscaled else f"after resampling to {steps} {info.unit}"
     return (
         f"Scans were segmented with semiseg {versions['semiseg']} on nnU-Net {versions['nnunetv2']} (Isensee et al., "
-        f"2021), after resampling to {' × '.join(f'{step:.3g}' for step in plans.spacing)} mm. "
+        f"2021), {resampling}. "
         f"A {len(plans.patch)}D U-Net with batch normalisation was trained with {record.trainer} "
         f"({record.reference}) on {record.labeled_scans} labelled scans "
         f"of {len(record.patients.labeled)} patients"

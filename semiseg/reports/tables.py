@@ -3,41 +3,51 @@
 import re
 
 from semiseg.evaluation.scores import Scores, is_defined
+from semiseg.images.sizes import column
+from semiseg.images.units import Unit
 from semiseg.records.comparison import Difference
 
 Table = list[list[str]]  # the first row is the header
 
-COLUMNS = {
-    "dice": "Dice %",
-    "jaccard": "Jaccard %",
-    "hd95_mm": "HD95 mm",
-    "assd_mm": "ASSD mm",
-    "paper_dice": "Dice %*",
-    "paper_hd95_voxels": "HD95 vox*",
-    "paper_asd_voxels": "ASD vox*",
-}
 CONVENTION = "* The papers' convention: voxels, one-way ASD, and 0 for an empty prediction."
 
 
+def columns(unit: Unit) -> dict[str, str]:
+    """The heading of each metric."""
+    return {
+        "dice": "Dice %",
+        "jaccard": "Jaccard %",
+        column("hd95", unit): f"HD95 {unit}",
+        column("assd", unit): f"ASSD {unit}",
+        "paper_dice": "Dice %*",
+        "paper_hd95_voxels": "HD95 vox*",
+        "paper_asd_voxels": "ASD vox*",
+    }
+
+
+COLUMNS = columns("mm")
+
+
 def number(value: float | None, metric: str = "dice") -> str:
-    return f"{value * (100 if '%' in COLUMNS[metric] else 1):.2f}" if value is not None and is_defined(value) else "-"
+    scale = 100 if metric.endswith(("dice", "jaccard")) else 1
+    return f"{value * scale:.2f}" if value is not None and is_defined(value) else "-"
 
 
 def scores_table(scores: Scores) -> Table:
-    by_class = scores.by_class()
+    by_class, headings = scores.by_class(), columns(scores.unit)
     missed = sum(means["missed"] for means in by_class.values())
-    means = {metric: scores.mean(metric) for metric in COLUMNS} | {"missed": missed}
+    means = {metric: scores.mean(metric) for metric in headings} | {"missed": missed}
     rows = [
-        [name, *(number(m[metric], metric) for metric in COLUMNS), str(m["missed"])]
+        [name, *(number(m[metric], metric) for metric in headings), str(m["missed"])]
         for name, m in (*by_class.items(), ("mean", means))
     ]
-    return [["class", *COLUMNS.values(), "missed"], *rows]
+    return [["class", *headings.values(), "missed"], *rows]
 
 
 def describe_scores(scores: Scores) -> str:
     lines = [as_text(scores_table(scores)), CONVENTION]
     if any(means["missed"] for means in scores.by_class().values()):
-        lines.append("Missed: cases where only one mask has the class. Their Dice is 0; they have no distance in mm.")
+        lines.append("Missed: cases where only one mask has the class. Their Dice is 0; they have no distance.")
     return "\n".join(lines)
 
 

@@ -129,7 +129,7 @@ def test_new_labels_process_one_case_and_keep_the_held_out(tmp_path):
 
     first = train(after, steps=2, name="first")
     shutil.copy("labels/scan01.nii.gz", "labels/scan00.nii.gz")  # corrected, and plan-and-preprocess is forgotten
-    assert train(after, steps=2, name="second").record["identity"]["data"] != first.record["identity"]["data"]
+    assert train(after, steps=2, name="second").record.identity.data != first.record.identity.data
     with pytest.raises(SemisegError, match="labels have changed"):
         train(after, steps=2, name="first", resume=True)
 
@@ -186,7 +186,7 @@ def test_nnunet_raw_with_regions_ignore_and_an_unlabelled_folder(monkeypatch):
     assert run.scores("val").mean() > 0.8 and semiseg.Model(run).heads.count == 3
     assert sorted(root.rglob("*")) == files
     for trainer in ("MPLSM2C", "UAMT", "URPC", "BCP", "UniMatch"):
-        assert np.isfinite(train(prepared, trainer=trainer, steps=3).record["history"][-1]["labelled loss"])
+        assert np.isfinite(train(prepared, trainer=trainer, steps=3).record.history[-1].means["labelled loss"])
 
 
 def test_scgm():

@@ -26,7 +26,7 @@ def test_metrics_agree_with_medpy(shape, seed):
     ours = measure(first, second, spacing)
     first, second, spacing = first.squeeze(), second.squeeze(), spacing[-first.squeeze().ndim :]
     theirs = {"dice": binary.dc(first, second), "jaccard": binary.jc(first, second)}
-    theirs |= {"hd95_mm": binary.hd95(first, second, spacing), "assd_mm": binary.assd(first, second, spacing)}
+    theirs |= {"hd95": binary.hd95(first, second, spacing), "assd": binary.assd(first, second, spacing)}
     theirs |= {"paper_hd95_voxels": binary.hd95(first, second), "paper_asd_voxels": binary.asd(first, second)}
     assert {metric: ours[metric] for metric in theirs} == pytest.approx(theirs)
 
@@ -35,9 +35,9 @@ def test_units_and_empty_masks():
     first, second, nothing = np.zeros((3, 3, 3, 3), bool)
     first[0, 1, 1] = second[1, 1, 1] = True
     apart = measure(first, second, (10, 1.5, 1.5))
-    assert (apart["hd95_mm"], apart["paper_hd95_voxels"]) == (10, 1)
+    assert (apart["hd95"], apart["paper_hd95_voxels"]) == (10, 1)
     missed = measure(nothing, second, (10, 1.5, 1.5))
-    assert missed["dice"] == missed["paper_hd95_voxels"] == 0 and math.isnan(missed["hd95_mm"])
+    assert missed["dice"] == missed["paper_hd95_voxels"] == 0 and math.isnan(missed["hd95"])
     assert math.isnan(measure(nothing, nothing, (1, 1, 1))["dice"])
 
 
