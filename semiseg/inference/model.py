@@ -1,7 +1,9 @@
 """A trained model, loaded once."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -16,7 +18,7 @@ from semiseg.images import itk, label_values
 from semiseg.images.appearance import appearance
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.io import about, finite
-from semiseg.images.resampling import resample_slabs
+from semiseg.images.resampling import Box, Resampler, piece_voxels, split
 from semiseg.images.types import Scan
 from semiseg.inference.cleanup import remove_specks
 from semiseg.inference.model_files import PLANS, WEIGHTS, load_model
@@ -24,6 +26,7 @@ from semiseg.inference.quality import Quality, judge
 from semiseg.inference.sliding_window import SlidingWindow
 from semiseg.networks.build import build_network
 from semiseg.planners.preprocessor import Placement, Preprocessor
+from semiseg.progress import tracked
 from semiseg.records.plans import ModelInfo, Plans
 from semiseg.workspace import PathLike, Workspace
 
@@ -65,9 +68,11 @@ class _Member:
             plans.stock["transpose_forward"],
         )
 
-    def pieces(self, placement: Placement, image: np.ndarray, mirror: bool) -> Iterator[Tensor]:
-        slabs = self.window.slabs(torch.from_numpy(image), self.plans.info.mirror_axes if mirror else ())
-        return resample_slabs(slabs, image.shape[1], placement.cropped, placement.thick)
+    def predictor(self, placement: Placement, image: np.ndarray, block: Box, mirror: bool) -> Callable[[Box], Tensor]:
+        """Run the network for a block of the cropped scan. The result gives any part's probabilities on its grid."""
+        resample = Resampler(image.shape[1:], placement.cropped, placement.thick)
+        held = resample.needed(block)
+        return partial(resample, self.window.probabilities(torch.from_numpy(image), held, mirror), held)
 
 
 class Model:
@@ -151,18 +156,25 @@ class Model:
         kept = np.zeros((self.label_space.count, *placement.shape), np.float16) if probabilities else None
         if kept is not None and not self.label_space.regions:
             kept[0] = 1
-        start = 0
-        streams = [member.pieces(*inputs, tta) for member, inputs in zip(self._members, frame.inputs)]
-        for pieces in zip(*streams):
-            piece = torch.stack(pieces).mean(0) if len(pieces) > 1 else pieces[0]
-            rows = slice(start, start := start + piece.shape[1])
-            indices[placement.box][rows] = self.label_space.indices(piece).cpu().numpy()
-            doubt[placement.box][rows] = (255 * self.label_space.doubt(piece)).byte().cpu().numpy()
+        for box, piece in self._pieces(frame, tta):
+            both = torch.stack([self.label_space.indices(piece), (255 * self.label_space.doubt(piece)).byte()])
+            indices[placement.box][box], doubt[placement.box][box] = both.cpu().numpy()
             if kept is not None:
-                kept[:, *placement.box][:, rows] = piece.half().cpu().numpy()
+                kept[:, *placement.box][:, *box] = piece.half().cpu().numpy()
         quality = judge(indices, doubt, frame.voxel_volume, frame.appearance, self.info)
         undo = placement.orientation.undo
         return Prediction(undo(indices), quality, frame.voxel_volume, None if kept is None else undo(kept))
+
+    def _pieces(self, frame: Preprocessed, tta: bool) -> Iterator[tuple[Box, Tensor]]:
+        """The members' mean probabilities on the cropped scan's grid, in pieces of bounded size."""
+        shape = frame.inputs[0][0].cropped
+        blocks = self.window.blocks(shape, sum(image[0].size for _, image in frame.inputs) / math.prod(shape))
+        for block in tracked(blocks, "Predicting a large scan", len(blocks)):
+            predictors = [member.predictor(*own, block, tta) for member, own in zip(self._members, frame.inputs)]
+            for box in split(block, piece_voxels(self.label_space.count)):
+                pieces = [predict(box) for predict in predictors]
+                yield box, torch.stack(pieces).mean(0) if len(pieces) > 1 else pieces[0]
+            del predictors, pieces  # before the next block's are made
 
 
 def _array_scan(array: np.ndarray, spacing: Sequence[float] | None) -> Scan:

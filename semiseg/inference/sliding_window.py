@@ -1,114 +1,84 @@
-"""Running a network over a volume of any size, a slab at a time."""
+"""Running a network over a volume of any size, a block at a time."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
+from acvl_utils.cropping_and_padding.padding import pad_nd_image
 from torch import Tensor
-from torch.nn import functional
 
 from semiseg.devices import channels_last, compute_dtype
-from semiseg.images.geometry import bounding_box
+from semiseg.images.resampling import Box, split, whole
+from semiseg.inference.views import Views
 from semiseg.networks.interface import Network
 from semiseg.networks.label_space import LabelSpace
 from semiseg.records.plans import Plans
 
 _BATCH_VOXELS = {"cuda": 1 << 23, "cpu": 1 << 18, "mps": 1 << 20}  # on a CPU, what stays in the cache
-_SLAB_VALUES = 1 << 26
+_BLOCK_VALUES = 1 << 26
 _TILE_PATCHES = {2: 3, 3: 2}  # the network is convolutional, so a tile may be larger than a training patch
-_DOUBT = 0.05
 
 
 class SlidingWindow:
     def __init__(self, network: Network, plans: Plans, device: torch.device) -> None:
         self.label_space, self.device, self.dimensions = LabelSpace.of(plans.info), device, len(plans.patch)
         self.patch, self.multiple = [1, *plans.patch][-3:], [1, *network.total_stride][-3:]
-        self.dtype = compute_dtype(device)
-        self.network = network.folded().to(device, self.dtype, memory_format=channels_last(self.dimensions))  # type: ignore[call-overload]
+        self.dtype, self.layout = compute_dtype(device), channels_last(self.dimensions)
+        self.network = network.folded().to(device, self.dtype, memory_format=self.layout)  # type: ignore[call-overload]
+        axes = [axis - self.dimensions for axis in plans.info.mirror_axes]
+        self.views = Views(self._tiled, self.label_space, axes, self.patch, self.multiple)
 
-    def slabs(self, image: Tensor, mirror_axes: Sequence[int] = ()) -> Iterator[Tensor]:
-        """Probabilities for a (channel, z, y, x) image, as consecutive (head, z, y, x) slabs."""
-        depth = image.shape[1]
-        fitting = max(1, _SLAB_VALUES // (self.label_space.count * image[0, 0].numel()))
-        size = fitting if self.dimensions == 2 else max(self.patch[0], min(fitting, self._tile(0)))
-        overlap = self.patch[0] // 3
-        carried = None
-        for start in range(0, max(depth - overlap, 1), size - overlap):
-            slab = self._with_mirrors(image[:, start : start + size].to(self.device), mirror_axes)
-            if carried is not None and overlap:
-                slab[:, :overlap] = carried.lerp(slab[:, :overlap], _ramp(overlap, self.device)[:, None, None])
-            is_last = start + size >= depth
-            carried = slab[:, size - overlap :].clone()
-            yield slab if is_last else slab[:, : size - overlap]
-
-    def indices(self, image: Tensor) -> np.ndarray:
-        """Its class indices, from one view."""
-        return torch.cat([self.label_space.indices(slab) for slab in self.slabs(image)]).cpu().numpy()
+    def blocks(self, shape: Sequence[int], growth: float = 1) -> list[Box]:
+        """Parts whose probabilities fit in memory, where each voxel stands for `growth` of the network's."""
+        return list(split(whole(shape), _BLOCK_VALUES / self.label_space.count / growth, self.dimensions == 2))
 
     @torch.no_grad()
-    def _with_mirrors(self, image: Tensor, mirror_axes: Sequence[int]) -> Tensor:
-        """Average mirrored views, but only around what may be foreground: elsewhere they would change nothing."""
-        probabilities = self._tiled(image)
-        if not mirror_axes:
-            return probabilities
-        doubt = probabilities.amax(0) > _DOUBT if self.label_space.regions else probabilities[0] < 1 - _DOUBT
-        if not doubt.any():
-            return probabilities
-        box = (slice(None), *self._widened(bounding_box(doubt.cpu().numpy()), doubt.shape))
-        axes = [axis - self.dimensions for axis in mirror_axes]
-        flips = [flip for count in range(len(axes)) for flip in itertools.combinations(axes, count + 1)]
-        for flip in flips:
-            probabilities[box] += self._tiled(image[box].flip(flip)).flip(flip)
-        probabilities[box] /= len(flips) + 1
-        return probabilities
+    def probabilities(self, image: Tensor, box: Box, mirror: bool = False) -> Tensor:
+        """(head, z, y, x) for a box of a (channel, z, y, x) image. The network also sees what lies around the box."""
+        margins = [min(patch // 4, part.start) for part, patch in zip(box, self.patch)]
+        around = [slice(part.start - n, part.stop + patch // 4) for part, n, patch in zip(box, margins, self.patch)]
+        block = image[:, *around].to(self.device)
+        probabilities = self._tiled(block, self.patch)
+        if mirror:
+            self.views.refine(probabilities, block)
+        return probabilities[:, *(slice(n, n + part.stop - part.start) for part, n in zip(box, margins))]
 
-    def _widened(self, box: tuple[slice, ...], shape: Sequence[int]) -> Iterator[slice]:
-        for part, size, patch, multiple in zip(box, shape, self.patch, self.multiple):
-            length = min(size, _round_up(max(patch, part.stop - part.start + patch // 4), multiple))
-            start = int(np.clip((part.start + part.stop - length) // 2, 0, size - length))
-            yield slice(start, start + length)
+    def indices(self, image: Tensor) -> np.ndarray:
+        """The image's class indices, from one view."""
+        indices = np.empty(image.shape[1:], np.uint8)
+        for box in self.blocks(indices.shape):
+            indices[box] = self.label_space.indices(self.probabilities(image, box)).cpu().numpy()
+        return indices
 
-    def _tile(self, axis: int) -> int:
-        return _TILE_PATCHES[self.dimensions] * self.patch[axis]
-
-    def _tiled(self, image: Tensor) -> Tensor:
-        """Split the rows, and then the columns, into overlapping tiles that fade into each other."""
-        axis = next((axis for axis in (1, 2) if image.shape[axis + 1] > self._tile(axis)), None)
+    def _tiled(self, image: Tensor, smallest: Sequence[int]) -> Tensor:
+        """Split one axis after another into overlapping tiles that fade into each other. Pad to `smallest`."""
+        tiles = [_TILE_PATCHES[self.dimensions] * patch for patch in self.patch]
+        axis = next((axis for axis in range(3)[-self.dimensions :] if image.shape[axis + 1] > tiles[axis]), None)
         if axis is None:
-            return self._forward(image)
+            return self._forward(image, smallest)
         size, overlap = image.shape[axis + 1], self.patch[axis] // 3
-        count = math.ceil((size - overlap) / (self._tile(axis) - overlap))
-        step = _round_up((size - overlap) / count + overlap, self.multiple[axis]) - overlap
+        count = math.ceil((size - overlap) / (tiles[axis] - overlap))
+        step = math.ceil(((size - overlap) / count + overlap) / self.multiple[axis]) * self.multiple[axis] - overlap
+        ramp = (torch.arange(overlap, device=self.device) + 0.5) / overlap
         result = torch.empty(self.label_space.count, *image.shape[1:], device=self.device)
         for start in range(0, size - overlap, step):
             length = min(step + overlap, size - start)
-            tile = self._tiled(image.narrow(axis + 1, start, length)).movedim(axis + 1, -1)
+            tile = self._tiled(image.narrow(axis + 1, start, length), smallest).movedim(axis + 1, -1)
             place = result.narrow(axis + 1, start, length).movedim(axis + 1, -1)
             if start:
-                tile[..., :overlap] = place[..., :overlap].lerp(tile[..., :overlap], _ramp(overlap, self.device))
+                tile[..., :overlap] = place[..., :overlap].lerp(tile[..., :overlap], ramp)
             place.copy_(tile)
         return result
 
-    def _forward(self, image: Tensor) -> Tensor:
-        shape = image.shape[1:]
-        extra = [_round_up(max(n, patch), m) - n for n, patch, m in zip(shape, self.patch, self.multiple)]
-        padded = functional.pad(image.to(self.dtype), [side for n in extra[::-1] for side in (n // 2, n - n // 2)])
-        inside = tuple(slice(n // 2, n // 2 + size) for n, size in zip(extra, shape))[-self.dimensions :]
+    def _forward(self, image: Tensor, smallest: Sequence[int]) -> Tensor:
+        padded, (_, *inside) = pad_nd_image(
+            image.to(self.dtype), smallest, return_slicer=True, shape_must_be_divisible_by=self.multiple
+        )
         batch = padded.transpose(0, 1) if self.dimensions == 2 else padded[None]
         results = []
         for items in batch.split(max(1, _BATCH_VOXELS[self.device.type] // batch[0, 0].numel())):
-            logits = self.network(items.contiguous(memory_format=channels_last(self.dimensions)))[:, :, *inside]
-            results.append(
-                self.label_space.probabilities(logits.to(torch.float32, memory_format=torch.contiguous_format))
-            )
+            logits = self.network(items.contiguous(memory_format=self.layout))[:, :, *inside[-self.dimensions :]]
+            plain = logits.to(torch.float32, memory_format=torch.contiguous_format)
+            results.append(self.label_space.probabilities(plain))
         return torch.cat([result.transpose(0, 1) for result in results], 1) if self.dimensions == 2 else results[0][0]
-
-
-def _round_up(size: float, multiple: int) -> int:
-    return math.ceil(size / multiple) * multiple
-
-
-def _ramp(length: int, device: torch.device) -> Tensor:
-    return (torch.arange(length, device=device) + 0.5) / length

@@ -35,7 +35,6 @@ class ModelInfo:
     # Scoring decides the rest.
     speck_limits: list[float] = field(default_factory=list)  # per class, in mm³; 0 is no clean-up
     usual_score: float = 0.0
-    views: list[list[int]] | None = None  # the axes that each extra view flips; None is every mirror image
     is_undertrained: bool = False
 
     @property

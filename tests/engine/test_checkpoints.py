@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+import torch
 from helpers.runs import (
     TINY_ARGUMENTS,
     Setup,
@@ -14,6 +15,7 @@ from helpers.runs import (
     workspace_of,
 )
 
+from semiseg.trainers.supervised import Supervised
 from semiseg.workspace import Workspace
 
 
@@ -49,3 +51,23 @@ def test_timing_leaves_no_trace(stacks):
     before = {name: tensor.clone() for name, tensor in trainer.state().items()}
     assert trainer.stepper.seconds_per_step(trainer.schedule) > 0
     assert all(tensor.equal(before.get(name, 0 * tensor)) for name, tensor in trainer.state().items())
+
+
+def test_torchs_own_optimiser_is_checkpointed(stacks, tmp_path):
+    class WithAdam(Supervised):
+        def build(self):
+            super().build()
+            self.adam = torch.optim.Adam(self.student.parameters(), 1e-2)
+            self.decay_rate = torch.optim.lr_scheduler.ExponentialLR(self.adam, 0.8)
+
+        def update(self, labeled, unlabeled):
+            self.adam.zero_grad()
+            self.labeled_losses(labeled)["labelled loss"].backward()
+            self.adam.step(), self.decay_rate.step()
+
+    setup = Setup.small(stacks, WithAdam, steps=6, checkpoint_minutes=0)
+    unbroken, resumed = setup.trainer(), setup.trainer()
+    unbroken.fit(tmp_path)
+    max(tmp_path.glob("checkpoint_*")).unlink()
+    resumed.fit(tmp_path)
+    assert same_weights(resumed.student.state_dict(), unbroken.student.state_dict())

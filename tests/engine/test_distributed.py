@@ -1,7 +1,9 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -14,17 +16,22 @@ from helpers.runs import (
 import semiseg
 
 
-def torchrun(*arguments):
+def launch(*arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    result = subprocess.run(
-        [*launcher, f"--master-port={port}", *map(str, arguments)], capture_output=True, text=True, env=variables
+    command, variables = [*launcher, f"--master-port={port}", *map(str, arguments)], {"GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
     )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result
+
+
+def torchrun(*arguments):
+    process = launch(*arguments)
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    return output
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
@@ -47,8 +54,17 @@ with distributed.process_group("cpu"):
         assert trainer.settings.labeled_batch == 2
 """)
     torchrun("check.py")
-    result = torchrun(
-        "-m", "semiseg", "train", "P", "--steps=4", *TINY_ARGUMENTS, "--name=two", "--workspace", workspace_of(stacks)
-    )
-    assert result.stdout.count("Model: ") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_sigusr1_to_torchrun_saves_and_ends_the_workers(stacks):
+    arguments = ["-m", "semiseg", "train", "P", "--steps=70", *TINY_ARGUMENTS, "--name=two", "--resume"]
+    arguments += ["--workspace", workspace_of(stacks)]
+    process, work = launch(*arguments), workspace_of(stacks) / "runs/two.unfinished"
+    while process.poll() is None and not (work / "started.json").exists():
+        time.sleep(0.01)
+    process.send_signal(signal.SIGUSR1)
+    assert "Stopped and saved" in process.communicate(timeout=60)[0]  # it returns once the workers have ended
+    assert any(work.glob("checkpoint_*"))
+    assert torchrun(*arguments).count("Model: ") == 1
     assert semiseg.Model("two", workspace=workspace_of(stacks)).info.settings.by_name().items() >= TINY.items()

@@ -18,7 +18,8 @@ from helpers.runs import cli, data_of, train, workspace_of
 import semiseg
 from semiseg.datasets.phantom import phantom
 from semiseg.errors import SemisegError
-from semiseg.inference.sliding_window import SlidingWindow
+from semiseg.images.geometry import Grid
+from semiseg.images.types import Scan
 from semiseg.records.storage import stamped
 
 SHAPE, SPACING = (4, 32, 32), (8, 1.5, 1.5)
@@ -109,13 +110,19 @@ def test_arrays_and_simpleitk_images_match_files(trained, scans):
 @pytest.mark.parametrize("configuration", ["2d", "3d_fullres"])
 def test_pieces_add_up_to_the_whole(volumes, monkeypatch, configuration):
     """A network that sees one voxel at a time must give the same result however the volume is cut."""
-    monkeypatch.setattr("semiseg.inference.sliding_window._SLAB_VALUES", 50000)
-    windows: SlidingWindow = semiseg.Model(train(volumes, configuration, steps=2, settings={"patch": 16})).window
-    windows.dtype, windows.network = torch.float32, lambda x: torch.cat([x, -x, 2 * x, x * x], 1)
-    image = torch.randn(1, 45, 70, 101)
-    slabs = list(windows.slabs(image, range(windows.dimensions)))
-    assert len(slabs) > 1
-    torch.testing.assert_close(torch.cat(slabs, 1), windows.network(image[None])[0].softmax(0))
+    monkeypatch.setattr("semiseg.inference.sliding_window._BLOCK_VALUES", 20000)
+    monkeypatch.setattr("semiseg.images.resampling._PIECE_VALUES", 9000)
+    model = semiseg.Model(train(volumes, configuration, steps=2, settings={"patch": 16}))
+    window = model.window
+    window.dtype, window.network = torch.float32, lambda x: torch.cat([x, -x, 2 * x, x * x], 1)
+    image = np.random.default_rng(0).normal(size=(1, 21, 70, 101)).astype(np.float32)
+    (frame,) = model.preprocess(Scan(image, Grid.from_xyz(image.shape[1:], np.diag([1.7, 1.2, 2.3]), np.zeros(3))))
+    ((placement, resampled),) = frame.inputs
+    assert len(window.blocks(placement.cropped)) > 21
+    whole = window.network(torch.from_numpy(resampled)[None]).softmax(1)
+    expected = torch.nn.functional.interpolate(whole, placement.cropped, mode="trilinear")[0].numpy()
+    found = model.segment(frame, probabilities=True).probabilities
+    np.testing.assert_allclose(found, placement.orientation.undo(expected), atol=1e-3)
 
 
 def test_unusual_scans_are_flagged(trained, scans):
