@@ -1,7 +1,7 @@
 """Telling a mask's classes from the values that blurring or JPEG compression put between and around them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,11 @@ class Classes:
     points: np.ndarray  # (class, channel), with the background
     nearest: np.ndarray  # the class of each shade
     snapped: int = 0  # pixels
+
+    def purified(self) -> "Classes":
+        """With black, white and pure colours restored, so that they are the same in every file."""
+        points = np.select([self.points <= _JPEG_RIPPLE, self.points >= 255 - _JPEG_RIPPLE], [0, 255], self.points)
+        return replace(self, points=points)
 
 
 @dataclass
@@ -63,7 +68,7 @@ def real_values(shades: Shades, grid: Grid, lossy: bool) -> Classes:
 
     low, high = (extreme(pixels, size=(1, 3, 3, 3)) for extreme in (minimum_filter, maximum_filter))
     if lossy or _has_ripple(shades):
-        return _jpeg_classes(shades, (high - low <= _JPEG_RIPPLE).all(0))
+        return _jpeg_classes(shades, high - low)
     return _unblended(shades, low, high, math.prod(grid.shape))
 
 
@@ -87,22 +92,26 @@ def _bumps(offsets: np.ndarray) -> int:
     return int(np.count_nonzero((middle > offsets[..., :-2]) & (middle > offsets[..., 2:]) & (middle <= _JPEG_RIPPLE)))
 
 
-def _jpeg_classes(shades: Shades, flat: np.ndarray) -> Classes:
+def _peaks(points: np.ndarray, weights: np.ndarray, radius: int) -> np.ndarray:
+    """The shades that have no weightier peak within `radius`."""
+    peaks = np.zeros(len(points), bool)
+    for index in np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), 1000)]:
+        peaks[index] = (abs(points[peaks] - points[index]).max(1) > radius).all()
+    return peaks
+
+
+def _jpeg_classes(shades: Shades, contrast: np.ndarray) -> Classes:
     """The commonest values of flat areas, each standing for all that compression could have made of it."""
-    points, solid = shades.points, shades.count_where(flat)
-    real = np.zeros(len(points), bool)
-    for index in np.argsort(-solid, kind="stable")[: min(np.count_nonzero(solid), 1000)]:
-        real[index] = (abs(points[real] - points[index]).max(1) > _JPEG_ERROR).all()
+    points, solid = shades.points, shades.count_where(contrast.max(0) <= _JPEG_RIPPLE)
+    real = _peaks(points, solid, _JPEG_ERROR)
     if points.shape[1] == 1 and real.sum() == 1 and np.ptp(points) > 255 - _JPEG_ERROR:  # thin lines are never flat
         real[0 if points[real][0] > 127 else -1] = True
     if real.sum() < 2 or shades.distances(points[real]).max() >= 128:
         raise SemisegError("JPEG compression has blurred its classes. Export the mask again, as PNG.")
     if solid[shades.distances(points[real]) > _JPEG_RIPPLE].sum() > 0.1 * solid.sum():
         raise SemisegError("it has smooth gradients. Check that it is a mask and not an image.")
-    classes = shades.snapped_to(real)
-    for extreme in (0, 255):  # so that every file has the same black and white
-        classes.points[(abs(classes.points - extreme) <= _JPEG_RIPPLE).all(1)] = extreme
-    return classes
+    _refuse_lost_class(shades, real, contrast)
+    return shades.snapped_to(real).purified()
 
 
 def _unblended(shades: Shades, low: np.ndarray, high: np.ndarray, size: int) -> Classes:
@@ -123,13 +132,29 @@ def _unblended(shades: Shades, low: np.ndarray, high: np.ndarray, size: int) -> 
     if counts[blended].sum() > max(0.6 * counts[points.any(1)].sum(), 0.1 * size) and not _are_lines(shades):
         raise SemisegError(f"it has {len(points)} shades and few flat areas. Check that it is a mask and not an image.")
     refuse_many_classes(int(np.count_nonzero(~blended)) - 1)
-    gaps = abs(points[~blended][:, None] - points[~blended]).max(-1)
+    real = ~blended
+    gaps = abs(points[real][:, None] - points[real]).max(-1)
     if ((gaps > 0) & (gaps < _BLENDABLE_GAP)).any():
-        return shades.all_real()
-    classes = shades.snapped_to(~blended)
-    if is_blurred and classes.points.shape == (2, 1) and not solid[-1]:  # its peak differs from file to file
-        classes.points[-1] = 255
+        # Each shade of a blur is scattered along the edges. A numbered class is in one place, or in two.
+        if not (is_blurred and np.median(np.bincount(patches(shades.ranks)[0])[1:]) > 2):
+            return shades.all_real()
+        real = _peaks(points, real * (solid + 1), _JPEG_RIPPLE)
+    _refuse_lost_class(shades, real, high - low)
+    classes = shades.snapped_to(real)
+    if is_blurred and classes.points.shape == (2, 1):
+        is_plateau = solid[real][-1] >= 0.02 * counts[real][-1]
+        classes.points[-1] = classes.points[-1] if is_plateau else 255  # a line's peak differs from file to file
+        return classes.purified() if np.ptp(classes.points) > 128 else classes
     return classes
+
+
+def _refuse_lost_class(shades: Shades, real: np.ndarray, contrast: np.ndarray) -> None:
+    """A class too thin to stay flat leaves a colour that the others cannot mix, or a terrace between them."""
+    points = shades.points
+    terraces = shades.count_where(contrast.max(0) <= _JPEG_ERROR)[shades.distances(points[real]) > _JPEG_ERROR]
+    has_terrace = real.sum() > 2 and terraces.sum() > 0.02 * (shades.counts.sum() - shades.counts.max())
+    if has_terrace or (points > points[real].max(0) + 2 * _JPEG_ERROR).any():
+        raise SemisegError("blurring or compression has washed out one of its classes. Export the mask again, as PNG.")
 
 
 def _are_lines(shades: Shades) -> bool:

@@ -28,14 +28,14 @@ def looks_like_mask(scan: Scan) -> bool:
         return not values[0]
     if len(values) <= _FEW_VALUES:
         return bool((ranks[:, 1:] == ranks[:, :-1]).mean() > 0.7)
-    return _is_black_and_white(plane) or _is_patchwork(ranks, counts)
+    return _is_black_and_white(plane) or _has_plateaus(counts) or _is_patchwork(ranks, counts)
 
 
 def _fullest_slice(voxels: np.ndarray) -> np.ndarray:
     """(channel, y, x). It is the slice with the most edges in a few of its rows."""
     if min(voxels.shape[1:]) == 1:
         return np.moveaxis(voxels, 1 + int(np.argmin(voxels.shape[1:])), 1)[:, 0]
-    rows = voxels[:, :, :: max(1, voxels.shape[2] // (4 * _SAMPLED_ROWS))]
+    rows = voxels[:, :, :: max(1, voxels.shape[2] // _SAMPLED_ROWS)]
     return voxels[:, (rows[..., 1:] != rows[..., :-1]).sum((0, 2, 3)).argmax()]
 
 
@@ -44,6 +44,13 @@ def _is_black_and_white(plane: np.ndarray) -> bool:
     dark, bright = plane <= _NEAR, (plane >= 255 - _NEAR) & (plane <= 255)
     black, white, grey = (np.count_nonzero(part) for part in (dark, bright, ~dark & ~bright))
     return bool(grey < 0.7 * min(black, white) and ((plane == 0) | (plane == 255)).mean() > 0.7)
+
+
+def _has_plateaus(counts: np.ndarray) -> bool:
+    """On a wide and even ground, most pixels have a value that is far commoner than the values next to it."""
+    ground, padded = counts.max(), np.pad(counts, 1)
+    plateaus = counts[counts > 5 * np.maximum(padded[:-2], padded[2:])].sum()
+    return bool(ground > 0.5 * counts.sum() and plateaus - ground > 0.5 * (counts.sum() - ground))
 
 
 def _is_patchwork(ranks: np.ndarray, counts: np.ndarray) -> bool:

@@ -39,7 +39,9 @@ def decode(scan: Scan, source: Source, keep: Keep, lossy: bool = False) -> Mask:
     notes = [f"{classes.snapped} blended edge pixels were snapped to the nearest class"] if classes.snapped else []
     left_out = [label for label in drawn if label.value not in numbers]
     border = _border(shades, classes, box, scan.grid.shape)
-    return Mask(indices, labels, scan.grid, notes, left_out=left_out, is_cells=is_cells, border=border)
+    return Mask(
+        indices, labels, scan.grid, notes, left_out=left_out, is_cells=is_cells, border=border, is_blended=bool(notes)
+    )
 
 
 def _border(shades: Shades, classes: Classes, box: tuple[slice, ...], shape: tuple[int, ...]) -> Value | None:

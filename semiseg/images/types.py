@@ -131,6 +131,7 @@ class Mask:
     left_out: list[Label] = field(default_factory=list)  # labels that were not asked for, and are background
     is_cells: bool = False  # its values numbered objects, and have become one class
     border: Value | None = 0  # the stored value that surrounds the drawing, if one does
+    is_blended: bool = False  # its values are estimates, which may be a few grey levels off in another file
 
     def outline(self) -> str:
         """A digest of the drawn shapes, whatever their names, values, file format and axis order."""

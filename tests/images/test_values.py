@@ -185,3 +185,17 @@ def test_real_masks_and_images_are_told_apart(name):
     assert not any(looks_like_mask(read_scan(source(path))) for path in images)
     assert all(looks_like_mask(read_scan(source(path))) for path in labels)
     assert are_cells([numbering(read_mask(source(path))) for path in labels]) is False
+
+
+@pytest.mark.parametrize("sigma", [1, 3])
+def test_a_wide_blur_with_every_grey_is_one_class(sigma):
+    drawn = disc((100, 100), 70, (200, 200)) | np.pad(vessels(0), 52)
+    mask = read_mask(saved(gaussian_filter(255.0 * drawn, sigma)))
+    assert mask.labels == [Label(255)] and dice(mask.indices[0] > 0, drawn) > 0.98
+
+
+def test_a_thin_colour_that_compression_washed_out_is_not_dropped():
+    ring = disc((20, 22), 13) & ~DISC
+    for quality in (50, 70, 90):
+        with pytest.raises(SemisegError, match=r"as PNG|not an image"):
+            read_mask(saved(compressed(np.dstack([255 * OTHER, 255 * ring, 255 * DISC]), quality)))
