@@ -56,7 +56,8 @@ def _has_plateaus(counts: np.ndarray) -> bool:
 def _is_patchwork(ranks: np.ndarray, counts: np.ndarray) -> bool:
     """Many values on a plain ground, each in one or two patches of some size: cells, or an atlas."""
     ground = counts.argmax()
-    if counts[ground] < 0.1 * ranks.size:
+    drawn = ranks[:, 1:] != ground
+    if counts[ground] < 0.1 * ranks.size or (drawn & (ranks[:, 1:] == ranks[:, :-1])).sum() < 0.5 * drawn.sum():
         return False
     _, sizes = patches(np.where(ranks == ground, 0, ranks + 1).astype(np.uint32)[None])
     return bool(len(sizes) < 3 * len(counts) and np.median(sizes) >= 6)

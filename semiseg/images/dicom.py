@@ -8,7 +8,7 @@ import numpy as np
 import pydicom
 
 from semiseg.errors import SemisegError
-from semiseg.images import dicom_headers, itk
+from semiseg.images import itk
 from semiseg.images.dicom_headers import Frame, frame_count, frames_of, image_type, is_enhanced, read_header
 from semiseg.images.dicom_stacks import Arranged, arrange
 from semiseg.images.geometry import Grid, refuse_oversized
@@ -20,10 +20,6 @@ _SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing",
 _TIMINGS = ("FrameTime", "FrameTimeVector", "CineRate")
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _CENTIMETRES = 3  # an ultrasound region's code for its unit
-
-
-def referenced_series(header: pydicom.Dataset) -> str | None:
-    return next(iter(dicom_headers.referenced_series(header)), None)
 
 
 def read(files: tuple[Path, ...]) -> Scan:

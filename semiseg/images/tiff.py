@@ -110,7 +110,8 @@ def _sidecar_spacing(path: Path) -> Spacing | None:
 
 def write(path: Path, voxels: np.ndarray, like: Scan) -> None:
     header: TiffHeader = like.header
-    frames = len(like.voxels) // like.frame_channels if like.has_frames else 1
+    frames = len(like.voxels) // like.frame_channels
+    frames = frames if like.has_frames and len(voxels) % frames == 0 else 1  # a model may take them as channels
     array = np.moveaxis(voxels.reshape(frames, -1, *voxels.shape[1:]), 1, -1)
     sizes = zip(f"T{header.stack_axis}YXS", array.shape)
     axes, shape = zip(*((axis, size) for axis, size in sizes if size > 1 or axis in "YX"))

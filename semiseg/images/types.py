@@ -107,11 +107,6 @@ class Label:
     value: Value
     name: str | None = None
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Label":
-        value = stored["value"]
-        return cls(tuple(value) if isinstance(value, list) else value, stored["name"])
-
     @property
     def value_text(self) -> str:
         return f"#{bytes(self.value).hex()}" if isinstance(self.value, tuple) else str(self.value)
