@@ -1,4 +1,4 @@
-"""Cards that torch cannot use, and machines that we get only a part of. No GPU is needed: torch's answers are staged."""
+"""Cards that torch cannot use, and machines that we get only a part of. torch's answers are staged."""
 
 import warnings
 
@@ -10,9 +10,7 @@ from semiseg.errors import SemisegError
 
 
 def old_driver():
-    warnings.warn(
-        "CUDA initialization: The NVIDIA driver on your system is too old (found version 11040). Please", stacklevel=1
-    )
+    warnings.warn("CUDA initialization: The NVIDIA driver is too old (found 11040). Please", stacklevel=1)
     return False
 
 

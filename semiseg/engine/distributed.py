@@ -39,7 +39,7 @@ def process_group(device: str | None) -> Iterator[None]:
 
 def average_(tensors: list[Tensor]) -> None:
     """Replace each tensor by its mean over the processes, in one exchange."""
-    if world_size() > 1:
+    if tensors and world_size() > 1:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         dist.all_reduce(flat)
         for tensor, part in zip(tensors, (flat / world_size()).split([tensor.numel() for tensor in tensors])):

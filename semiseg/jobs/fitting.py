@@ -115,7 +115,7 @@ def _announce(cases: TrainingSet, request: Request, plans: Plans, device: torch.
         f"Training {request.method.title(settings)} on {scans} scans ({describe(device)}): "
         f"{'about ' * bool(request.minutes)}{settings.steps} steps of {batch} patches "
         f"of {'x'.join(map(str, plans.patch))}."
-        + "\nSome classes differ only by side, so no view is mirrored or turned across that axis."
+        + "\nOnly its side tells a class from its twin, so no view is mirrored or turned across that axis."
         * bool(plans.info.sided_axes)
     )
 

@@ -28,8 +28,10 @@ def paste_objects(
     if symmetries.sided_axes:  # a mirrored object could pass for its twin on the other side
         symmetries = replace(symmetries, mirror_axes=())
     mixed = patches
-    for shift in range(1, sigma):
-        donor = patches.rolled(shift)
+    for number in range(sigma - 1):
+        donor = patches.rolled(
+            1 + number % (len(patches.image) - 1)
+        )  # in a small batch others give twice, never itself
         chosen = choose_classes(donor.target[:, foreground], probability)
         if jitter:
             pivot = _centroid(donor.target[:, foreground].amax(1))

@@ -9,16 +9,23 @@ from semiseg.images.types import UNKNOWN
 from semiseg.planners.fingerprint_extractor import FingerprintExtractor
 from semiseg.planners.recipe import size_configuration
 from semiseg.planners.training_set import TrainingSet
+from semiseg.planners.twins import axes_with_unlabelled_twins
 from semiseg.records.plans import ModelInfo, Plans
 from semiseg.records.settings import Settings
 
-SIDED_ACROSS_SLICES = "two classes mirror each other across the slices"
+SIDED_ACROSS_SLICES = "a class has a mirror-image twin across the slices"
 INHERITED = ("network", "width", "max_width", "stages", "patch", "coarsen")  # the settings that --init-from decides
 _CT_WINDOW = "foreground_intensity_properties_per_channel"
 
 
+def sided_axes(cases: TrainingSet) -> list[int]:
+    """Those along which only the side tells a class from another class, or from its unlabelled twin."""
+    pairs = ((cases.stored_image(case)[0], cases.stored_labels(case)) for case in cases.labeled)
+    return sorted({*cases.anatomy.sided_axes, *axes_with_unlabelled_twins(pairs)})
+
+
 def needs_3d(cases: TrainingSet, mirror: str) -> bool:
-    return cases.configuration == "2d" and mirror == "auto" and 0 in cases.anatomy.sided_axes
+    return cases.configuration == "2d" and mirror == "auto" and 0 in sided_axes(cases)
 
 
 def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans | None = None) -> Plans:
@@ -34,7 +41,7 @@ def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans |
 
 def _describe(cases: TrainingSet, settings: Settings, seed: int) -> ModelInfo:
     anatomy, description, dimensions = cases.anatomy, cases.prepared.description, cases.dimensions
-    sided, may_mirror = anatomy.sided_axes if settings.mirror == "auto" else [], settings.mirror != "off"
+    sided, may_mirror = sided_axes(cases) if settings.mirror == "auto" else [], settings.mirror != "off"
     index_of = {label.value: index for index, label in enumerate(cases.classes, 1)}
     images = [cases.prepared.fingerprints[case.name].image for case in (*cases.labeled, *cases.unlabeled)]
     return ModelInfo(

@@ -1,8 +1,10 @@
 """The foreground prior: where the anatomy is in unlabelled volumes, so that their patches hold something to learn.
 
 A patch is too small to tell a heart from a look-alike elsewhere, and a teacher that mistakes one gets its mistake
-pasted and learned. A whole volume can tell. So if every labelled mask is one body, the prior boxes the bodies that
-it finds, and pseudo-labels outside the box are background. Patches are then cut at those hard negatives on purpose.
+pasted and learned. A whole volume can tell. If every labelled mask is one body of several classes, they show that no
+class comes alone. The prior then boxes the bodies that have every class, and pseudo-labels outside the box are
+background. Patches are cut at those hard negatives on purpose. A body's size is no evidence against it: a second
+lesion may be smaller than any in the masks.
 """
 
 import math
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from semiseg.images.geometry import bounding_box
 from semiseg.images.objects import numbered_objects
-from semiseg.inference.cleanup import ORDINARY, remove_specks
+from semiseg.inference.cleanup import ORDINARY
 from semiseg.records.checkpoint import PriorState
 from semiseg.records.plans import ModelInfo
 from semiseg.sampling.anchors import Findings, class_locations
@@ -24,6 +26,7 @@ from semiseg.sampling.pool import Pool
 _FIRST_LOOK = 1.0
 _SECOND_LOOK = 0.2
 _EPOCHS_APART = 10  # on a GPU, the host's share of a look costs more than the network's
+_PROPORTION = 0.2  # of its most plentiful class, each measured by its least volume in the masks
 _MARGIN = 0.1  # of the box's longest side, so that a part that was missed can still be found
 
 
@@ -33,7 +36,7 @@ class ForegroundPrior:
     def __init__(self, pool: Pool, info: ModelInfo) -> None:
         self.pool = pool
         self.smallest = np.min(info.volumes, 0)  # 0 for a class that some cases lack
-        self.confines = info.compact and info.settings.confine and self.smallest.any()
+        self.confines = info.compact and info.settings.confine and np.count_nonzero(self.smallest) > 1
         self.credit = 0.0
         self.last_seen: dict[int, int] = {}  # by volume: the epoch
 
@@ -83,14 +86,13 @@ class ForegroundPrior:
 
 
 def find_bodies(indices: np.ndarray, smallest: np.ndarray, voxel_volume: float) -> np.ndarray:
-    """The connected body that is most like a labelled one, and every other with an ordinary amount of each class."""
-    indices = remove_specks(indices, (ORDINARY * smallest).tolist(), voxel_volume)
+    """The connected body that is most like a labelled one, and every other that has its classes in proportion."""
     found = indices > 0
     bodies, sizes = numbered_objects(found)
     volumes = np.zeros((len(sizes) + 1, len(smallest)))
     np.add.at(volumes, (bodies[found], indices[found] - 1), voxel_volume)
     amounts = volumes[:, smallest > 0] / smallest[smallest > 0]
-    kept = (amounts >= ORDINARY).all(1)
+    kept = (amounts.min(1) > _PROPORTION * amounts.max(1)) | (amounts.min(1) >= ORDINARY)
     kept[1 + np.sqrt(amounts[1:].clip(max=1)).sum(1).argmax()] = True
     return kept[bodies]
 

@@ -30,8 +30,10 @@ class CCT(RampedTrainer):
         for decoder, perturb in zip(self.auxiliaries, self.perturbations):
             outputs.append(self.logits(decoder, [perturb(skip) for skip in skips]))  # type: ignore[operator]
         main, *others = (self.heads.probabilities(logits[count:]) for logits in outputs)
-        self.watched(main)
+        target = self.watched(self.with_prior(main))
+        # The main decoder's own error is 0 wherever the prior leaves its output as it is.
+        errors = torch.stack([squared_error(each, target) for each in (main, *others)])
         return {
             "labelled loss": torch.stack([self.objective(logits[:count], labeled) for logits in outputs]).mean(),
-            "consistency": self.weight() * torch.stack([squared_error(other, main) for other in others]).mean(),
+            "consistency": self.weight() * errors.sum() / len(others),
         }

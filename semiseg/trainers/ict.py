@@ -25,7 +25,7 @@ class ICT(MeanTeacher):
         first, second = unlabeled.chunk(2)
         share = self.draw_shares(first)
         losses, student = self.student_pass(labeled, first.lerp(second, share))
-        on_first, on_second = self.watched(self.predict(self.teacher, unlabeled)).chunk(2)
+        on_first, on_second = self.watched(self.with_prior(self.predict(self.teacher, unlabeled))).chunk(2)
         return losses | {"consistency": self.weight() * squared_error(student, on_first.lerp(on_second, share))}
 
     def draw_shares(self, like: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ class MeanTeacher(RampedTrainer):
         ema_update(self.teacher, self.student, self.decay(), buffers=False)
 
     def noisy_teacher(self, image: Tensor) -> Tensor:
-        return self.predict(self.teacher, input_noise(image, self.settings["input_noise"]))
+        return self.with_prior(self.predict(self.teacher, input_noise(image, self.settings["input_noise"])))
 
     def student_pass(self, labeled: Patches, unlabeled: Tensor) -> tuple[Losses, Tensor]:
         """The labelled loss, and the student's probabilities for the unlabelled images."""

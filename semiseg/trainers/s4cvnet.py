@@ -32,7 +32,8 @@ class S4CVnet(CrossTeaching):
 
     def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
         losses, (own, partner) = self.exchange(labeled, unlabeled)
-        teacher, weight = self.predict(self.teacher, input_noise(unlabeled)), self.weight() * (self.progress >= 1 / 30)
+        teacher = self.with_prior(self.predict(self.teacher, input_noise(unlabeled)))
+        weight = self.weight() * (self.progress >= 1 / 30)
         return losses | {
             "consistency": weight * squared_error(own, teacher),
             "partner's consistency": weight * squared_error(partner, teacher),

@@ -26,15 +26,15 @@ class URPC(RampedTrainer):
             outputs = self.student.pyramid(image, _PERTURBATIONS)[: 1 + len(_PERTURBATIONS)]
         outputs = [functional.interpolate(as_float(logits), image.shape[2:]) for logits in outputs]
         scales = [self.heads.probabilities(logits[count:]) for logits in outputs]
-        self.watched(scales[0])
+        target = self.watched(self.with_prior(torch.stack(scales).mean(0)))
+        consistency = pyramid_consistency(list(map(self.heads.distribution, scales)), self.heads.distribution(target))
         return {
             "labelled loss": torch.stack([self.objective(logits[:count], labeled) for logits in outputs]).mean(),
-            "consistency": self.weight() * pyramid_consistency([self.heads.distribution(each) for each in scales]),
+            "consistency": self.weight() * consistency,
         }
 
 
-def pyramid_consistency(scales: list[Tensor]) -> Tensor:
-    mean = torch.stack(scales).mean(0)
+def pyramid_consistency(scales: list[Tensor], mean: Tensor) -> Tensor:
     log_mean, terms = mean.clamp_min(1e-8).log(), []
     for scale in scales:
         divergence = (mean * (log_mean - scale.clamp_min(1e-8).log())).sum(1, keepdim=True)

@@ -21,10 +21,9 @@ def launch(*arguments):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command, variables = [*launcher, f"--master-port={port}", *map(str, arguments)], {"GLOO_SOCKET_IFNAME": "lo"}
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
-    )
+    command = [*launcher, f"--master-port={port}", *map(str, arguments)]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=variables)
 
 
 def torchrun(*arguments):

@@ -134,3 +134,14 @@ def test_largest_component_agrees_with_cc3d(shape):
     masks = gaussian_filter(np.random.default_rng(0).normal(size=(12, *shape)), (0, *[1.5] * len(shape))) > 0.02
     for mask, kept in zip(masks, largest_component(torch.from_numpy(masks)[:, None].float())[:, 0]):
         assert kept.numpy().astype(bool).tolist() == (cc3d.largest_k(mask, 1) > 0).tolist()
+
+
+@pytest.mark.parametrize("count, sigma", [(2, 3), (2, 4), (4, 16)])
+def test_no_patch_is_its_own_donor(count, sigma):
+    """Only the first patch has an object, so it can gain voxels only from itself."""
+    target = torch.zeros(count, 2, 32, 32)
+    target[0, 1, 12:20, 12:20] = 1
+    target[:, 0] = 1 - target[:, 1]
+    patches = Patches(target[:, 1:], target, torch.ones(count, 1, 32, 32))
+    mixed = sm2c.paste_objects(patches, sigma, slice(1, None), 1.0, sm2c.FAST_JITTER, free((32, 32)))
+    assert mixed.target[0].equal(target[0]) and mixed.target[1:, 1].any()

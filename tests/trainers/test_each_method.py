@@ -304,15 +304,15 @@ def test_urpc_by_hand():
     def head(disputed):
         return torch.tensor([[0.5, disputed], [0.5, 1 - disputed]]).view(1, 2, 1, 2)
 
-    assert pyramid_consistency([head(0.9)] * 4).item() == pytest.approx(0, abs=1e-7)
+    assert pyramid_consistency([head(0.9)] * 4, head(0.9)).item() == pytest.approx(0, abs=1e-7)
     expected = 0
     for value, count in ((0.9, 3), (0.1, 1)):  # their mean is 0.7
         divergence = 0.7 * math.log(0.7 / value) + 0.3 * math.log(0.3 / (1 - value))
         trust = math.exp(-divergence)
         expected += count / 4 * ((value - 0.7) ** 2 * trust / (1 + trust) + divergence / 2)
-    assert pyramid_consistency([head(0.9)] * 3 + [head(0.1)]).item() == pytest.approx(expected, rel=1e-5)
+    assert pyramid_consistency([head(0.9)] * 3 + [head(0.1)], head(0.7)).item() == pytest.approx(expected, rel=1e-5)
     logits = (1000 * torch.randn(4, 1, 3, 2, 2)).requires_grad_()
-    pyramid_consistency(list(logits.softmax(2))).backward()
+    pyramid_consistency(list(logits.softmax(2)), logits.softmax(2).mean(0)).backward()
     assert logits.grad.isfinite().all()
 
 
@@ -360,3 +360,14 @@ def test_bcp_drops_a_stray_island(stacks):
 def test_options_are_validated(stacks, name, settings, message):
     with pytest.raises(SemisegError, match=message):
         make_trainer(stacks, name, **settings)
+
+
+def test_augmentation_switches_nothing_else(stacks):
+    trainer, *_ = make_trainer(stacks, "MPL", augmentation="paper")
+    assert not trainer.objective.squared_dice and trainer._exported[0] is trainer.teacher
+    assert trainer.teacher.heads()[0].bias[1] == -2
+    trainer, labeled, unlabeled = make_trainer(stacks, "MPL", head_init="random", export="student", teacher_loss="ce")
+    assert trainer._exported[0] is trainer.student and trainer.teacher.heads()[0].bias[1] == 0
+    trainer.teacher.eval()
+    expected = trainer.objective.cross_entropy(trainer.logits(trainer.teacher, labeled.image), labeled)
+    torch.testing.assert_close(trainer.losses(labeled, unlabeled)["labelled loss"], expected, atol=1e-3, rtol=0)

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from semiseg.engine.ema import ema_update
 from semiseg.errors import Interrupted
+from semiseg.networks.interface import WithHeads
 from semiseg.records.checkpoint import Stage
 from semiseg.trainers import MODULES
 
@@ -183,3 +184,17 @@ def test_resuming_reaches_the_same_state(stacks, tmp_path, monkeypatch, name):
     outcome = resumed.fit(tmp_path / "broken")
     assert same_weights(resumed.state(), unbroken.state())
     assert str(outcome.history) == str(expected.history)
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("Supervised", "MPL")])
+def test_the_foreground_prior_reaches_every_method(stacks, name):
+    """Where the prior allows no foreground, the unlabelled terms teach background, though the networks predict a class."""
+    trainer, labeled, unlabeled = make_trainer(stacks, name)
+    for network in (part for part in vars(trainer).values() if isinstance(part, WithHeads)):
+        for head in network.heads():
+            [*head.modules()][-1].bias.data = torch.tensor([0.0, 2, -2, -2])
+    trainer.batches.allowed.zero_()
+    losses = trainer.losses(labeled, unlabeled)
+    sum(loss for term, loss in losses.items() if "labelled" not in term and term != "feedback").backward()
+    gradient = trainer._exported[0].heads()[0].bias.grad
+    assert gradient[0] < 0 < gradient[1] and trainer.logged.take_means()["pseudo_share"] == [0, 0, 0]
