@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +14,13 @@ from pydicom import uid
 from semiseg.errors import SemisegError
 from semiseg.images import dicom_headers as headers
 from semiseg.images.dicom_stacks import by_plane
+from semiseg.images.discovery import Listing
 from semiseg.images.io import reading
 from semiseg.images.types import Source
 
 _STRUCTURES = (uid.RTStructureSetStorage, uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # label map SEG
 _SCREENSHOT = re.compile(r"SCREEN ?(SAVE|SHOT)|DOSE_INFO|CT_SOM5 PROT|CSA REPORT")
 _LOCALISER = re.compile(r"locali[sz]er|scout|topogram|surview|^survey", re.IGNORECASE)
-
-
-@dataclass
-class Grouped:
-    scans: list[Source] = field(default_factory=list)
-    structures: list[Source] = field(default_factory=list)  # RTSTRUCT and DICOM SEG
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -46,9 +39,9 @@ class _Image:
         return self.source.files[0]
 
 
-def group_dicom(files: Iterable[Path], base: Path) -> Grouped:
+def group_dicom(files: Iterable[Path], base: Path) -> Listing:
     """Sources are named by their path below `base`. Each file that is passed over is named in a note."""
-    grouped, images = Grouped(), []
+    grouped, images = Listing(), []
     skipped: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for path in files:
         try:

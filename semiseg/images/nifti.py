@@ -76,8 +76,10 @@ def _grid(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
 
 def write(path: Path, voxels: np.ndarray, like: Scan) -> None:
     array = voxels.T if len(voxels) > 1 else voxels[0].T
-    if like.header is None:
-        affine = _RAS_TO_LPS @ like.grid.as_viewed.affine[:, [2, 1, 0, 3]]
+    if like.header is None and like.grid.unit == "px" and (like.grid.affine[:, [2, 1, 0, 3]] == np.eye(4)).all():
+        image = nibabel.Nifti1Image(array, None, dtype=array.dtype)  # it claims no more than its scan does
+    elif like.header is None:
+        affine = _RAS_TO_LPS @ like.grid.affine[:, [2, 1, 0, 3]]
         image = nibabel.Nifti1Image(array, affine, dtype=array.dtype)
         image.set_qform(affine, code=1)
         image.header.set_xyzt_units("mm")

@@ -94,7 +94,10 @@ def test_ultrasound_cine_is_calibrated_frames(colour):
     assert scan.has_frames and (scan.voxels[:, 0] == VOXELS).all() and scan.grid.unit == "mm"
     np.testing.assert_allclose(scan.grid.spacing, [1, 0.2, 0.3])
     write_mask(Path("m.nii.gz"), (scan.voxels[:1] > 99).astype(np.uint8), [Label(1)], scan)
-    assert (read_mask(source("m.nii.gz"), scan.grid).indices == (VOXELS[0] > 99)).all()
+    sitk.WriteImage(sitk.GetImageFromArray((VOXELS[:1] > 99).astype(np.uint8)), "viewed.nrrd")  # ITK takes 1 mm
+    for name in ("m.nii.gz", "viewed.nrrd"):
+        assert (read_mask(source(name), scan.grid).indices == (VOXELS[0] > 99)).all()
+    np.testing.assert_allclose(read_mask(source("m.nii.gz")).grid.spacing, [1, 0.2, 0.3])
 
 
 def test_views_are_separate_pictures_and_a_seg_knows_its_own():
@@ -105,10 +108,12 @@ def test_views_are_separate_pictures_and_a_seg_knows_its_own():
     scan, inside = read_scan(side), (PICTURE.T > 99).astype(np.uint8)
     assert (front.name, side.name, scan.grid.unit) == ("front", "side", "px") and (scan.voxels == PICTURE.T).all()
     Image.fromarray(inside).save("m.png")
+    write_mask(Path("m.nii"), inside[None, None], [Label(1)], scan)
+    assert read_mask(source("m.nii")).grid.unit == "px"
     write_seg(Path("scans/seg.dcm"), [inside[None]], [Label(1, "Läsion 肺")], side)
     (seg,) = grouped("scans").structures
     assert seg.series == side.series != front.series and read_mask(seg).labels[0].name == "Läsion 肺"
-    assert all((read_mask(mask, scan.grid).indices == inside).all() for mask in (seg, source("m.png")))
+    assert all((read_mask(mask, scan.grid).indices == inside).all() for mask in (seg, source("m.png"), source("m.nii")))
 
 
 def test_a_mosaic_is_refused():
