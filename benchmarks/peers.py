@@ -74,9 +74,9 @@ def training(run: Run, prediction: tuple[Timing, int], dice: float, patience: fl
     own_network = stock_predict("test", "own", "nnUNetTrainer", prediction[1])
     compare("Predict 40 volumes, stock's own network", prediction[0], own_network)
 
-    (plan,) = semiseg.Model(run).plans["configurations"].values()
-    seconds = run.record["seconds"] / run.record["settings"]["steps"], result["seconds"]
-    voxels = plan["batch_size"] * math.prod(plan["patch_size"]), result["voxels"]
+    settings, patch = run.record.settings, semiseg.Model(run).plans.patch
+    seconds = run.record.seconds / settings.steps, result["seconds"]
+    voxels = (settings.labeled_batch + settings.unlabeled_batch) * math.prod(patch), result["voxels"]
     per_voxel = [1e6 * time / size for time, size in zip(seconds, voxels)]
     for job, (own, other) in (("A default training step", seconds), ("The same, per million voxels", per_voxel)):
         row(job, f"{1000 * own:.0f} ms", f"{1000 * other:.0f} ms", f"{other / own:.1f}x")

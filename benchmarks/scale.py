@@ -1,4 +1,4 @@
-"""Ten times the scans, a pool that does not fit, a large CT, and a header that is too large.
+"""Ten times the scans, a pool that does not fit, a large CT and picture, and a header that is too large.
 
 python benchmarks/scale.py
 """
@@ -12,6 +12,7 @@ import nibabel
 import numpy as np
 import typer
 from common import DATA, copy_acdc, generated_ct, heading, row, timed
+from PIL import Image
 
 from semiseg.jobs.finished import Run
 
@@ -35,7 +36,7 @@ def more_scans(data: Path, steps: int) -> None:
     for times, pool in (("1", 0), ("1", 50), ("10", 50)):
         name = f"x{times}-{pool}"
         timing = timed("semiseg", "train", times, "--steps", steps, "--set", f"pool_mb={pool}", "--name", name)
-        rate = steps / Run.open(name).record["seconds"]
+        rate = steps / Run.open(name).record.seconds
         row(f"Train on x{times}, pool_mb={pool}", f"{rate:.1f} steps/s, {timing.gigabytes:.2f} GB")
 
 
@@ -52,6 +53,19 @@ def large_ct() -> None:
         row(f"Predict 512 x 512 x 700, 15 classes, {configuration}, --no-tta", timing)
 
 
+def large_picture() -> None:
+    """120 classes as squares of their own grey, to train on and, tiled, to predict."""
+    mask = np.kron(np.arange(121, dtype=np.uint8).reshape(11, 11), np.ones((20, 20), np.uint8))
+    for folder, array in (("atlas", 2 * mask + 1), ("atlas-labels", mask), ("wide", np.tile(2 * mask + 1, (11, 11)))):
+        Path(folder).mkdir()
+        noise = np.random.default_rng(0).integers(0, 9, array.shape, np.uint8) * (array is not mask)
+        Image.fromarray((array + noise)[:2400, :2400]).save(Path(folder, "a.png"))
+    timed("semiseg", "plan-and-preprocess", "-d", "atlas", "--images", "atlas", "--labels", "atlas-labels")
+    timed("semiseg", "train", "atlas", "--trainer=Supervised", "--steps=5", "--set=coarsen=1", "--name=atlas")
+    timing = timed("semiseg", "predict", "-i", "wide", "-o", "wide-masks", "-m", "atlas", "--no-tta")
+    row("Predict a 2,400² picture, 120 classes, --no-tta", timing)
+
+
 def oversized() -> None:
     header = nibabel.Nifti1Header()
     header.set_data_shape((4000, 4000, 4000))
@@ -63,14 +77,16 @@ def oversized() -> None:
     row("Refuse a 4000³ header under a 2 GB cap", timing)
 
 
-def main(data: Path = DATA, steps: int = 300) -> None:
+def main(data: Path = DATA, steps: int = 300, only: str = "") -> None:
+    """--only is one of oversized, picture, ct and scans."""
     data = data.resolve()
     heading("Job", "Result")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        oversized()
-        large_ct()
-        more_scans(data, steps)
+        jobs = {"oversized": oversized, "picture": large_picture, "ct": large_ct}
+        for name, job in (jobs | {"scans": lambda: more_scans(data, steps)}).items():
+            if only in ("", name):
+                job()
         os.chdir(data)
 
 

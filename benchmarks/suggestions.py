@@ -5,7 +5,6 @@ python benchmarks/suggestions.py --steps 1000
 
 import statistics
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import typer
@@ -15,9 +14,10 @@ import semiseg
 from semiseg.devices import choose_device
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
-from semiseg.jobs.settings import choose_settings
-from semiseg.jobs.setup import Roles, Setup
+from semiseg.jobs.request import Request
 from semiseg.jobs.suggest import RULES
+from semiseg.planners.training_set import TrainingSet
+from semiseg.records.training import Roles
 from semiseg.trainers import DEFAULT, find_trainer
 
 
@@ -25,12 +25,11 @@ def main(data: Path = DATA, steps: int = 1000, seeds: int = 3, added: int = 2, t
     device, method = choose_device(), find_trainer(trainer)
     with tempfile.TemporaryDirectory() as workspace:
         prepared = semiseg.prepare("ACDC", source=data / "ACDC", workspace=workspace)
-        settings = choose_settings(method, "fast", {"steps": steps}, device, 2)
 
         def train(patients: list[str], seed: int) -> Run:
-            roles = replace(Roles.first(prepared, 1), labeled=patients, test=[])  # a default is being chosen
-            setup = Setup(prepared, "2d", method, roles, settings, seed)
-            return fit(setup, Path(workspace, "runs", f"{'-'.join(patients)}-{seed}"), device, {})
+            cases = TrainingSet(prepared, "2d", Roles(patients, prepared.split["val"], []))  # a default is being chosen
+            folder = Path(workspace, "runs", f"{'-'.join(patients)}-{seed}")
+            return fit(cases, Request(method, given={"steps": steps}, seed=seed), folder, device)
 
         heading("Seed", "One patient", *RULES)
         results = []

@@ -31,3 +31,8 @@ def volumes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(stacks):
     return train(stacks, labeled=3, steps=300, name="trained")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a GPU")

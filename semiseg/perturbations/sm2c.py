@@ -29,9 +29,7 @@ def paste_objects(
         symmetries = replace(symmetries, mirror_axes=())
     mixed = patches
     for number in range(sigma - 1):
-        donor = patches.rolled(
-            1 + number % (len(patches.image) - 1)
-        )  # in a small batch others give twice, never itself
+        donor = patches.rolled(1 + number % (len(patches.image) - 1))  # in a small batch, a donor gives twice
         chosen = choose_classes(donor.target[:, foreground], probability)
         if jitter:
             pivot = _centroid(donor.target[:, foreground].amax(1))

@@ -1,7 +1,6 @@
 """A replay is used only if it is right. A CPU cannot capture, so these stand-ins fail as a graph would."""
 
 import pytest
-import torch
 from helpers.runs import Setup, same_weights, train
 
 from semiseg.trainers.supervised import Supervised
@@ -46,7 +45,7 @@ def test_training_is_the_same_whatever_becomes_of_the_capture(stacks, tmp_path, 
     assert ("without a CUDA graph" in caplog.text) == bool(warning)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 def test_a_step_that_reads_on_the_host_trains_uncaptured(stacks):
     class Reading(Supervised):
         def labeled_losses(self, labeled):

@@ -1,6 +1,8 @@
 """Leaks, reruns, kills and other things that must not change or lose a model."""
 
 import errno
+import json
+import math
 import shutil
 from pathlib import Path
 
@@ -18,7 +20,8 @@ from helpers.runs import (
 
 import semiseg
 from semiseg.datasets.phantom import write_phantoms
-from semiseg.errors import SemisegError
+from semiseg.errors import Interrupted, SemisegError
+from semiseg.planners.recipe import RunSize
 from semiseg.trainers.supervised import Supervised
 from semiseg.workspace import locked
 
@@ -139,3 +142,42 @@ def test_training_goes_on_when_the_source_is_gone(tmp_path):
     prepared = prepare_phantoms(tmp_path)
     shutil.rmtree("images")
     assert "not scored" in train(prepared, steps=2).record.warnings[-1]
+
+
+def test_a_resume_on_another_device_keeps_the_stored_plan(stacks, monkeypatch):
+    class Stopping(Supervised):
+        def after_update(self):
+            if self.step == 2:
+                self.stop.set()
+
+    def attempt(size, **options):
+        monkeypatch.setattr("semiseg.jobs.request.plan_size", lambda *_: size)
+        return semiseg.train(
+            "P", trainer=Stopping, name="moved", resume=True, workspace=workspace_of(stacks), **options
+        )
+
+    with pytest.raises(Interrupted):
+        attempt(RunSize(16, 2, 2, 16, 6))
+    with pytest.raises(SemisegError, match="patch was 16 and is now 32"):
+        attempt(RunSize(32, 4, 4, 32, 9), settings={"patch": 32})
+    settings = attempt(RunSize(32, 4, 4, 32, 9)).record.settings
+    assert (settings.patch, settings.labeled_batch, settings.steps) == (16, 2, 6)
+
+
+def test_stored_files_are_valid_json(stacks):
+    def refuse(constant):
+        raise AssertionError(constant)
+
+    run = train(stacks, steps=2, name="json", settings={"learning_rate": 0})  # finds nothing, so it has no distances
+    assert math.isnan(run.scores().rows[0]["hd95_mm"])
+    for name in ("run.json", "plans.json"):
+        assert json.loads((run.folder / name).read_text(), parse_constant=refuse)
+
+
+def test_a_damaged_record_is_named(trained):
+    shutil.copytree(trained, "copy")
+    stored = json.loads(Path("copy/run.json").read_text())
+    for change, message in (({"seconds": "long"}, r"run.json has been changed.*seconds"), ({"format": 99}, "Upgrade")):
+        Path("copy/run.json").write_text(json.dumps(stored | change))
+        with pytest.raises(SemisegError, match=message):
+            semiseg.report("copy")

@@ -85,7 +85,7 @@ def test_capture_check_notices(stacks, mistake):
         capture_on_meta(Setup.small(stacks, Faulty))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("name", METHODS)
 def test_learns_as_a_cuda_graph(stacks, name):
     run = train(stacks, trainer=name, labeled=3, steps=300, device="cuda", name=f"cuda-{name}")
@@ -188,7 +188,7 @@ def test_resuming_reaches_the_same_state(stacks, tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in ("Supervised", "MPL")])
 def test_the_foreground_prior_reaches_every_method(stacks, name):
-    """Where the prior allows no foreground, the unlabelled terms teach background, though the networks predict a class."""
+    """Where the prior allows no foreground, the unlabelled terms teach background, whatever is predicted."""
     trainer, labeled, unlabeled = make_trainer(stacks, name)
     for network in (part for part in vars(trainer).values() if isinstance(part, WithHeads)):
         for head in network.heads():
