@@ -86,7 +86,7 @@ def score_case(
     reference: np.ndarray,
     classes: Sequence[Label],
     spacing: np.ndarray,
-    unit: Unit = "mm",
+    unit: Unit,
 ) -> list[Row]:
     """One row per class, from two arrays of class indices. Voxels unknown in the reference do not count."""
     prediction = np.where(reference == UNKNOWN, 0, prediction)

@@ -130,7 +130,8 @@ class Model:
         """
         scan = itk.from_image(image) if isinstance(image, sitk.Image) else _array_scan(image, spacing)
         predictions = [self.segment(frame, tta).finished(self.info) for frame in self.preprocess(finite(scan))]
-        voxels = np.concatenate([label_values.encode(each.indices, self.labels) for each in predictions])
+        background = self.info.selection.background or 0
+        voxels = np.concatenate([label_values.encode(each.indices, self.labels, background) for each in predictions])
         if isinstance(image, sitk.Image):
             return itk.to_image(voxels, scan)
         voxels = voxels[:, 0] if len(spacing or ()) == 2 else voxels
@@ -138,9 +139,7 @@ class Model:
 
     def preprocess(self, scan: Scan) -> list[Preprocessed]:
         """One entry per frame: a one-channel model takes a cine frame by frame."""
-        is_cine = scan.has_frames and self.channels == 1
-        frames = [replace(scan, voxels=frame[None]) for frame in scan.voxels] if is_cine else [scan]
-        return [self._preprocess_frame(frame.with_channels(self.channels)) for frame in frames]
+        return [self._preprocess_frame(frame) for frame in scan.frames(self.channels)]
 
     def _preprocess_frame(self, scan: Scan) -> Preprocessed:
         inputs = []

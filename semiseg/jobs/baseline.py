@@ -35,7 +35,8 @@ _REPORT_SECONDS = 4
 
 def train_with_baseline(prepared: Prepared, request: Request, started: float, device: torch.device) -> Run:
     """The final run. Runs that are already there are not repeated. A budget runs from `started`."""
-    everyone = Roles([patient for role in prepared.split.values() for patient in role], [], [])
+    labeled = {case.patient for case in prepared.cases if case.masks}
+    everyone = Roles([patient for role in prepared.split.values() for patient in role if patient in labeled], [], [])
     cases = TrainingSet(prepared, prepared.plans["default_configuration"][0], everyone)
     cases = with_sides_apart(cases, request.unchecked_settings(cases, device).mirror)
     # Without the device's plan, so that a stopped job continues on another card.
@@ -92,7 +93,10 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     budget = 60 * request.minutes - other - scoring if request.minutes else default
     final = min(budget / 2 / per_step, settings.steps)
     paired = (budget - final * per_step) / ((1 + _BASELINE_COST) * per_step)
-    if len(held_out := split["val"] + split["test"]) >= _ENOUGH_HELD_OUT:
+    if (
+        len(held_out := [patient for patient in split["val"] + split["test"] if patient in patients])
+        >= _ENOUGH_HELD_OUT
+    ):
         folds = [held_out]
     else:
         count = min(

@@ -58,7 +58,8 @@ def score_model(
 
     def rows(case: Case, grid: Grid, prediction: Prediction) -> list[Row]:
         own = class_table(labels, everything)[prediction.finished(plans.info).indices]
-        scored = score_case(case.name, own, prepared.read_reference(case, grid, everything), everything, grid.spacing)
+        reference = prepared.read_reference(case, grid, everything)
+        scored = score_case(case.name, own, reference, everything, grid.spacing, grid.unit)
         return [row | {"patient": case.patient} for row in scored]
 
     tested = predictions(model, prepared.cases_of(cases.roles.test), "Scoring the test scans")

@@ -35,6 +35,11 @@ class _Cell:
         return [each.by_class() for each in self.scores]
 
     @property
+    def columns(self) -> dict[str, str]:
+        """Each metric's heading."""
+        return tables.columns(self.scores[0].unit)
+
+    @property
     def rows(self) -> list[Row]:
         return [row for each in self.scores for row in each.rows]
 
@@ -67,8 +72,8 @@ def write_results(folder: Path, runs: list[tuple[str, RunRecord]], baseline: str
     classes, tests = list(cells[0].by_class[0]), _paired_tests(cells, baseline)
     note = _note([record for _, record in runs])
     overview, tested = _overview(cells, classes), [_tests_table(tests, baseline)] * bool(tests)
-    per_class = [["method", "labelled", "class", *tables.COLUMNS.values()]] + [
-        [cell.method, str(cell.labeled), name, *(cell.spread(metric, name) for metric in tables.COLUMNS)]
+    per_class = [["method", "labelled", "class", *cells[0].columns.values()]] + [
+        [cell.method, str(cell.labeled), name, *(cell.spread(metric, name) for metric in cells[0].columns)]
         for cell in cells
         for name in classes
     ]
@@ -88,13 +93,15 @@ def _paired_tests(cells: list[_Cell], baseline: str) -> list[_Test]:
 
 
 def _overview(cells: list[_Cell], classes: list[str]) -> tables.Table:
-    table = [["method", "labelled", "seeds", *classes, *tables.COLUMNS.values(), "missed", "published Dice", "ms/step"]]
+    table = [
+        ["method", "labelled", "seeds", *classes, *cells[0].columns.values(), "missed", "published Dice", "ms/step"]
+    ]
     for cell in cells:
         collapsed, published = sum(record.collapsed for record in cell.records), published_dice(cell.records[0])
         table.append(
             [cell.method + f" ({collapsed} collapsed)" * bool(collapsed), str(cell.labeled), str(len(cell.records))]
             + [cell.spread("dice", name) for name in classes]
-            + [cell.spread(metric) for metric in tables.COLUMNS]
+            + [cell.spread(metric) for metric in cells[0].columns]
             + [str(sum(means[name]["missed"] for means in cell.by_class for name in classes))]
             + [f"{published:.2f}" if published else "-", f"{mean(map(_step_ms, cell.records)):.0f}"]
         )
@@ -148,9 +155,9 @@ def _write_rows(folder: Path, cells: list[_Cell], tests: list[_Test], baseline: 
 def _paper_table(cells: list[_Cell], classes: list[str], tests: list[_Test], baseline: str) -> str:
     """A block for each number of labelled patients, with its best figures in bold."""
     columns = [("dice", name) for name in classes if len(classes) > 1] + [
-        (m, MEAN) for m in ("dice", "hd95_mm", "assd_mm")
+        (m, MEAN) for m in cells[0].columns if m.startswith(("dice", "hd95", "assd"))
     ]
-    header = [name if name != MEAN else tables.COLUMNS[metric] for metric, name in columns]
+    header = [name if name != MEAN else cells[0].columns[metric] for metric, name in columns]
     starred, blocks = [test.cell for test in tests if test.adjusted < _SIGNIFICANT], []
     for labeled in sorted({cell.labeled for cell in cells}):
         own = [cell for cell in cells if cell.labeled == labeled]

@@ -25,9 +25,6 @@ def columns(unit: Unit) -> dict[str, str]:
     }
 
 
-COLUMNS = columns("mm")
-
-
 def number(value: float | None, metric: str = "dice") -> str:
     scale = 100 if metric.endswith(("dice", "jaccard")) else 1
     return f"{value * scale:.2f}" if value is not None and is_defined(value) else "-"
