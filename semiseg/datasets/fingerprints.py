@@ -93,7 +93,8 @@ def _examine_image(scan: Scan) -> ImageFingerprint:
     anatomical, channels = Orientation.anatomical(scan.grid), scan.channels
     voxels = anatomical.apply(scan.voxels[:channels])
     sample = voxels[0, :: max(1, voxels.shape[1] // 32), ::2, ::2]
-    lowest, air, highest = np.percentile(sample, (0, 2, 99.9))
+    ranks = [round(share * (sample.size - 1)) for share in (0, 0.02, 0.999)]
+    lowest, air, highest = np.partition(sample, ranks, None)[ranks].astype(float)
     return ImageFingerprint(
         digest=array_digest(plane.astype(np.float32, order="C") + 0 for channel in voxels for plane in channel),
         shape=list(voxels.shape[1:]),

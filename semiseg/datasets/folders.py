@@ -6,12 +6,16 @@ from pathlib import Path
 
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.channels import stack_channels
-from semiseg.datasets.names import split_named
+from semiseg.datasets.names import split_named, words
 from semiseg.datasets.pairing import Matcher, is_named_as_mask, separate
 from semiseg.datasets.patients import guess_patients
 from semiseg.errors import SemisegError
+from semiseg.images.content import looks_like_mask
 from semiseg.images.discovery import Listing, list_folder, name_clashes, shorten_names, stem
+from semiseg.images.io import read_scan
 from semiseg.images.selection import AS_FOUND, Selection
+from semiseg.images.types import Source
+from semiseg.parallel import in_threads, or_error
 
 
 def read_folders(
@@ -25,8 +29,8 @@ def read_folders(
     same = labels is not None and labels.resolve() == images.resolve()
     apart = list_folder(labels, skip=[images], whole_names=None) if labels and not same else Listing()
     found = list_folder(images, [*skip, labels] if labels else skip, {stem(mask).casefold() for mask in apart.scans})
-    scans, beside = separate(found.scans, drawn)
-    notes = found.notes + apart.notes
+    scans, beside = separate(list(map(_with_number, found.scans)), drawn)
+    notes, misnamed = found.notes + apart.notes, [] if same else misnamed_scans(beside)
     if same:
         masks = beside + [source for source in scans if is_named_as_mask(source)] + found.structures
         scans = [source for source in scans if not is_named_as_mask(source)]
@@ -50,7 +54,13 @@ def read_folders(
     ]
     unpaired = pairs.orphans + pairs.ambiguities
     # Until the channels are settled, what does not pair is only a consequence.
-    problems = [*found.problems, *apart.problems, *name_clashes(named).values(), *(stacked.problems or unpaired)]
+    problems = [
+        *found.problems,
+        *apart.problems,
+        *misnamed,
+        *name_clashes(named).values(),
+        *(stacked.problems or unpaired),
+    ]
     return Dataset(
         cases,
         problems=problems,
@@ -60,6 +70,27 @@ def read_folders(
         strays=pairs.strays,
         patient_doubt=doubt,
     )
+
+
+def _with_number(source: Source) -> Source:
+    """In img_0000 and mask_0000, the number is all the name that there is, and no channel."""
+    file = source.files[0]
+    is_cut = len(source.files) == 1 and file.name.startswith(f"{stem(source)}_0000.")
+    return replace(source, name=f"{source.name}_0000") if is_cut and not words(stem(source)) else source
+
+
+def misnamed_scans(skipped: list[Source]) -> list[str]:
+    """A problem for each file that is passed over as a mask, and is none."""
+
+    def is_scan(source: Source) -> bool:
+        scan = read_scan(source)
+        return scan.channels in (1, 3) and not scan.has_frames and not looks_like_mask(scan)
+
+    return [
+        f"{source}: it is named as a mask, and looks like a scan. Rename it, move it away, or list it in --cases."
+        for source, verdict in zip(skipped, in_threads(or_error(is_scan), skipped))
+        if verdict is True
+    ]
 
 
 def _splits_of_folders(cases: list[Case], paths: list[str]) -> dict[str, str]:

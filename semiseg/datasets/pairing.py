@@ -35,6 +35,7 @@ class Match:
     suffix: str = ""  # liver, in x_liver
     folder: str = ""  # liver, in liver/x
     number: str = ""  # 1, in x_mask_1
+    by_place: bool = False  # only its folder speaks for it
     by_frame: bool = False  # it labels all of `scans`
 
 
@@ -82,13 +83,14 @@ class Matcher:
         self._shared = set.intersection(*folders) if folders else set()
         self._index: dict[Key, dict[Place, list[Source]]] = defaultdict(lambda: defaultdict(list))
         self._by_folder: dict[tuple[Key, str], list[Place]] = defaultdict(list)
-        self._by_uid: dict[tuple[str | None, ...], dict[Source, None]] = defaultdict(dict)
+        self._by_uid: dict[str, dict[Source, None]] = defaultdict(dict)
         self._folders: set[str] = set()
         self._is_loose = False
         for scan in scans:
             self._add(("name", folded(stem(scan))), self._place(scan.name.split("/")[:-1]), scan)
             for part in (scan.channels or [scan]) if scan.dicom else ():
-                self._by_uid[part.series,][scan] = self._by_uid[part.patient, part.frame_of_reference][scan] = None
+                for uid in filter(None, (part.series, part.frame_of_reference)):
+                    self._by_uid[uid][scan] = None
 
     def pair(self, masks: list[Source], classes_given: bool = False) -> Pairs:
         """With `classes_given`, the user has said what the files' names mean."""
@@ -112,23 +114,24 @@ class Matcher:
         """An unknown word beside a scan's name may be another scan's, so it counts only if more speaks for it."""
         matches = [self._match(mask) for mask in masks]
         per_suffix = Counter(folded(match.suffix) for match in matches if match.scans)
+        per_folder = Counter(folded(match.folder) for match in matches if match.scans)
         per_scan = Counter(match.scans[0].name for match in matches if match.scans)
 
         def is_credible(match: Match) -> bool:
-            recurs = per_suffix[folded(match.suffix)] > 1 or per_scan[match.scans[0].name] > 1
-            return recurs or has_mask_word(stem(match.mask))
+            if not match.scans or per_scan[match.scans[0].name] > 1:
+                return True
+            if match.by_place and match.folder and per_folder[folded(match.folder)] == 1:
+                return False
+            return not match.suffix or per_suffix[folded(match.suffix)] > 1 or has_mask_word(stem(match.mask))
 
-        return [match if not match.suffix or is_credible(match) else Match(match.mask) for match in matches]
+        return [match if is_credible(match) else Match(match.mask) for match in matches]
 
     def _match(self, mask: Source) -> Match:
-        if mask.dicom:
-            if mask.series and (referenced := self._by_uid.get((mask.series,))):
-                drawn_on = [scan for scan in referenced if scan.frame_of_reference]
-                if len(referenced) == 1 or drawn_on:
-                    return Match(mask, list(referenced), by_frame=True)
-                return Match(mask, list(referenced))
-            if mask.frame_of_reference and (in_frame := self._by_uid.get((mask.patient, mask.frame_of_reference))):
-                return Match(mask, list(in_frame), by_frame=True)
+        if referenced := self._by_uid.get(mask.series or ""):
+            return Match(mask, list(referenced), by_frame=all(scan.frame_of_reference for scan in referenced))
+        if in_frame := list(self._by_uid.get(mask.frame_of_reference or "", ())):
+            own = [scan for scan in in_frame if scan.patient == mask.patient]  # some anonymisers give all one frame
+            return Match(mask, own or in_frame, by_frame=len({scan.patient for scan in own or in_frame}) == 1)
         *folders, name = mask.name.split("/")
         place = _place(folders)
         if match := self._near(mask, ("name", folded(name)), place):
@@ -147,6 +150,8 @@ class Matcher:
         """A structure set that refers to a missing series does not go to another series of its name."""
         is_foreign = match.mask.dicom and match.mask.series and any(scan.series for scan in match.scans)
         files = [scan for scan in match.scans if not scan.dicom]
+        if len(files) == 1 and has_mask_word(stem(files[0])) and not has_mask_word(stem(match.mask)):
+            return Match(match.mask)  # that word is part of the scan's name
         if len(files) == 1 and not match.mask.dicom and not words(stem(files[0])):
             return replace(match, scans=files)  # mask.nii goes with image.nii, and not with the series that it was
         return Match(match.mask) if is_foreign else match
@@ -157,26 +162,32 @@ class Matcher:
             return match
         self._add_loose_keys()
         own = words(name)
-        for key, rest in _readings(own):
-            match = self._near(mask, key, place)
+        for keys, rest in _readings(own):
+            match = _agreed([self._near(mask, key, place) for key in keys])
             if match and self._is_class_name(rest, match.scans[0]):
                 return replace(match, suffix="_".join(rest))
-        for depth in range(len(folders), -1, -1):  # a folder that is named as the scan, or holds only it
-            named = _key(words(folders[depth - 1])) if depth else ()
-            below = [word for folder in folders[depth:] for word in words(folder)]
-            if (depth and not named) or (not depth and place):
-                continue
-            for kind in ("words", "folder") if depth else ("folder",):
-                if match := self._near(mask, (kind, *named), _place(folders[: max(0, depth - 1)])):
-                    rest = [word for word in own if folded(word) not in named]
-                    numbered = is_part or has_digit("".join(rest))
-                    scan_rest = [word for word in words(stem(match.scans[0])) if folded(word) not in named]
-                    has_own_number = not match.scans[0].dicom and has_digit("".join(_bare(scan_rest)))
-                    is_another = bool({*_place(folders[depth:])} & self._folders) or (numbered and has_own_number)
-                    if is_another or not self._is_class_name(rest, match.scans[0], below=True):
-                        return Match(mask)
-                    return replace(match, suffix="_".join(rest), folder="_".join(filter(None, [match.folder, *below])))
-        return Match(mask)
+        if (match := self._near(mask, ("channel", *_key(own)), place)) and len(match.scans) > 1:
+            return match
+        return self._by_place(mask, own, folders, is_part)
+
+    def _by_place(self, mask: Source, own: list[str], folders: list[str], is_part: bool) -> Match:
+        """By a folder that is named as the scan, or holds only it."""
+        for depth in range(len(folders), 0, -1):
+            if named := _key(words(folders[depth - 1])):
+                above = _place(folders[: depth - 1])
+                if match := _agreed([self._near(mask, (kind, *named), above) for kind in ("words", "folder")]):
+                    break
+        else:
+            depth, named = 0, ()
+            if _place(folders) or not (match := self._near(mask, ("folder",), ())):
+                return Match(mask)
+        scan, rest = match.scans[0], [word for word in own if folded(word) not in named]
+        scan_rest = _bare([word for word in words(stem(scan)) if folded(word) not in named])
+        numbers_differ = (is_part or has_digit("".join(rest))) and not scan.dicom and has_digit("".join(scan_rest))
+        if numbers_differ or self._folders & {*_place(folders[depth:])} or not self._is_class_name(rest, scan, True):
+            return Match(mask)
+        below = filter(None, [match.folder, *(word for folder in folders[depth:] for word in words(folder))])
+        return replace(match, suffix="_".join(rest), folder="_".join(below), by_place=True)
 
     def _is_class_name(self, rest: list[str], scan: Source, below: bool = False) -> bool:
         """Not a number, nor what tells other scans apart."""
@@ -184,11 +195,15 @@ class Matcher:
             return True
         foreign = {*_key(rest)} - {*_key(words(stem(scan)))}
         is_number = rest[0].isdecimal() and not (below and len(rest) > 1)
-        return not is_number and not (foreign and foreign <= self._scan_words) and not CHANNEL_WORD.fullmatch(rest[-1])
+        return (
+            not is_number
+            and not (foreign and all(map(self._scan_words.get, foreign)))
+            and not CHANNEL_WORD.fullmatch(rest[-1])
+        )
 
     @cached_property
-    def _scan_words(self) -> set[str]:
-        return {word for scan in self.scans for word in _key(words(stem(scan)))}
+    def _scan_words(self) -> Counter[str]:
+        return Counter(word for scan in self.scans for word in set(_key(words(stem(scan)))))
 
     def _place(self, folders: list[str]) -> Place:
         return tuple(folder for folder in _place(folders) if folder not in self._shared)
@@ -207,6 +222,7 @@ class Matcher:
         self._is_loose = True
         pieces = [_pieces(_bare(words(stem(scan)))) for scan in self.scans]
         constant = set.intersection(*map(set, pieces)) if pieces else set()
+        everywhere = {word for word, count in self._scan_words.items() if count == len(self.scans) > 1}
         for scan, own in zip(self.scans, pieces):
             *folders, name = scan.name.split("/")
             place = self._place(folders)
@@ -214,9 +230,16 @@ class Matcher:
             self._add(("pieces", *own), place, scan)
             if numbers := [piece for piece in own if piece.isdecimal() or piece not in constant]:
                 self._add(("numbers", *numbers), place, scan)
+            varying = _pieces([word for word in words(name) if folded(word) not in everywhere])
+            if varying and list(varying) != numbers:
+                self._add(("numbers", *varying), place, scan)
+            if len(words(name)) > 1:
+                self._add(("channel", *_key(words(name)[:-1])), place, scan)
             for depth, folder in enumerate(folders):
                 if named := _key(words(folder)):
                     self._add(("folder", *named), self._place(folders[:depth]), scan)
+                    if not _place(folders[depth + 1 :]):
+                        self._add(("own folder", *named), self._place(folders[:depth]), scan)
             if not place and (scan.dicom or not own):
                 self._add(("folder",), (), scan)
 
@@ -261,19 +284,21 @@ def _pieces(parts: Sequence[str]) -> Key:
     return tuple(piece.lstrip("0") or "0" for piece in re.findall(r"\d+|[^\d ]+", folded(" ".join(parts))))
 
 
-def _readings(own: list[str]) -> Iterator[tuple[Key, list[str]]]:
-    """The scans that a mask's words may name, likeliest first, each with the words that are left."""
-    yield ("words", *_key(own)), []
-    yield ("pieces", *_pieces(own)), []
-    if own:
-        yield ("folder", *_key(own)), []
-        yield ("numbers", *_pieces(own)), []
+def _readings(own: list[str]) -> Iterator[tuple[list[Key], list[str]]]:
+    """The ways in which a mask's words may name a scan, fullest first, each with the words that are left."""
+    spelt, pieces = _key(own), _pieces(own)
+    yield [("words", *spelt), ("pieces", *pieces), *[("folder", *spelt), ("numbers", *pieces)] * bool(own)], []
     for cut in range(len(own) - 1, 0, -1):
-        yield ("words", *_key(own[:cut])), own[cut:]
-        yield ("pieces", *_pieces(own[:cut])), own[cut:]
-        yield ("folder", *_key(own[:cut])), own[cut:]
+        yield [("words", *spelt[:cut]), ("pieces", *_pieces(own[:cut])), ("own folder", *spelt[:cut])], own[cut:]
     for cut in range(1, len(own)):
-        yield ("words", *_key(own[cut:])), own[:cut]
+        yield [("words", *spelt[cut:])], own[:cut]
+
+
+def _agreed(matches: list[Match | None]) -> Match | None:
+    """The first match, with the scans of any other that contradicts it."""
+    found = [match for match in matches if match]
+    rival = next((match for match in found[1:] if not set(match.scans) & set(found[0].scans)), None)
+    return replace(found[0], scans=[*found[0].scans, *rival.scans]) if rival else next(iter(found), None)
 
 
 def _fits_several(match: Match) -> str:

@@ -124,8 +124,8 @@ def read_table(path: Path, selection: Selection = AS_FOUND, images: bool = True,
 
 
 def _is_header(names: list[str]) -> bool:
-    files = [name for name in names if _COLUMN.fullmatch(name) or CHANNEL_WORD.fullmatch(name)]
-    return len(files) + sum(name in _OWN_COLUMNS for name in names) >= min(2, len(names)) and bool(files)
+    files = sum(bool(_COLUMN.fullmatch(name) or CHANNEL_WORD.fullmatch(name)) for name in names)
+    return "image" in names or (files > 0 and files + sum(name in _OWN_COLUMNS for name in names) > 1)
 
 
 def _columns(path: Path, lines: list[Line], selection: Selection, files: "_Files") -> list[_Column]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.channels import Stacked, modality_problem, stack_channels
+from semiseg.datasets.folders import misnamed_scans
 from semiseg.datasets.pairing import separate
 from semiseg.datasets.sources import apply_selection
 from semiseg.datasets.table import read_table
@@ -38,5 +39,5 @@ def _read_folder(folder: Path, output: Path, selection: Selection) -> Dataset:
         raise SemisegError(problem)
     stacked = stack_channels(scans, [], selection.channels) if selection.channels else Stacked(scans)
     cases = [Case(scan.name, scan.name, scan) for scan in shorten_names(stacked.scans)]
-    problems, notes = listing.problems + stacked.problems, listing.notes + stacked.notes
+    problems, notes = listing.problems + misnamed_scans(masks) + stacked.problems, listing.notes + stacked.notes
     return Dataset(cases, problems=problems, notes=notes, selection=replace(selection, classes=()))
