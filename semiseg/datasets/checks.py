@@ -99,8 +99,7 @@ def _by_conventions(dataset: Dataset, examined: Examined, sheet: ContactSheet | 
     def again(case: Case, found: Fingerprint) -> Fingerprint:
         fresh = examine(case, found.signature, sheet.add if sheet else None)
         if fresh.mask and found.mask:  # the next check must decide on the same evidence
-            for file, first in zip(fresh.mask.files, found.mask.files):
-                file.border, file.numbering = first.border, first.numbering
+            fresh.mask.files = found.mask.files
         return fresh
 
     examined = [(conventions.applied(case), found) for case, found in examined]

@@ -1,15 +1,18 @@
-"""What only all masks together can say: which value is the background, and whether values number cells."""
+"""What only all masks together can say: which value is the background, and which values are one class."""
 
 import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.drawings import MaskFile
 from semiseg.images.cells import are_cells
 from semiseg.images.types import Label, Source, Value
 
+_JPEG_ERROR = 8  # grey levels
 _UNCLEAR_SHARE = 0.2  # if more masks have no plain surroundings, they are tiles or crops, and their rims say nothing
 
 
@@ -17,18 +20,21 @@ _UNCLEAR_SHARE = 0.2  # if more masks have no plain surroundings, they are tiles
 class Conventions:
     background: Value = 0
     cells: bool = False
+    aliases: tuple[tuple[Value, Value], ...] = ()
 
     @classmethod
     def of(cls, case: Case) -> "Conventions":
-        return cls(case.masks[0].background, case.masks[0].cells)
+        return cls(case.masks[0].background, case.masks[0].cells, case.masks[0].aliases)
 
     def applied(self, case: Case) -> Case:
-        masks = (replace(mask, background=self.background, cells=self.cells) for mask in case.masks)
+        masks = (replace(mask, **vars(self)) for mask in case.masks)
         return replace(case, masks=tuple(masks)) if case.masks and self != self.of(case) else case
 
 
-def settle_conventions(dataset: Dataset, files: Sequence[tuple[Source, MaskFile]]) -> Conventions:
-    """Record the outcome in the dataset's selection, notes and problems."""
+def settle_conventions(
+    dataset: Dataset, files: Sequence[tuple[Source, MaskFile]], expected: Sequence[Label] = ()
+) -> Conventions:
+    """Record the outcome in the dataset's selection, notes and problems. `expected` are classes known already."""
     selection = dataset.selection
     plain = [(source, file) for source, file in files if file.has_values]
     is_declared = bool(dataset.description.labels) and not selection.classes
@@ -36,9 +42,10 @@ def settle_conventions(dataset: Dataset, files: Sequence[tuple[Source, MaskFile]
     if background is None:
         background = 0 if is_declared else _background(dataset, plain)
         dataset.selection = replace(selection, background=background or None)
+    aliases = _aliases(dataset, [file for _, file in plain], expected)
     if selection.classes or is_declared:
         takes_all = [rule.sources for rule in selection.classes] == [("*",)]
-        return Conventions(background, takes_all and any(len(file.labels) > 2 for _, file in plain))
+        return Conventions(background, takes_all and any(len(file.labels) > 2 for _, file in plain), aliases)
     cells = are_cells([file.numbering for _, file in plain])
     if cells:
         dataset.notes.append("The masks give each object a number of its own, so they are one class. See --class.")
@@ -48,7 +55,26 @@ def settle_conventions(dataset: Dataset, files: Sequence[tuple[Source, MaskFile]
             f"{source}: its {len(file.labels)} values may be classes, or may number the objects of one class. "
             "Pass --class 'cells=*' if they are one class, or --class NAME=VALUE for each class."
         )
-    return Conventions(background, bool(cells))
+    return Conventions(background, bool(cells), aliases)
+
+
+def _aliases(dataset: Dataset, files: list[MaskFile], expected: Sequence[Label]) -> tuple[tuple[Value, Value], ...]:
+    """JPEG leaves one class as 85 in one file and 86 in the next. The value that is surest stands for both."""
+    exact = {label.value for file in files if not file.is_blended for label in file.labels}
+    estimated = Counter(label.value for file in files if file.is_blended for label in file.labels)
+    known = [label.value for label in (*expected, *dataset.description.labels)]
+    known += [*exact, *filter(dataset.selection.lists, estimated)]
+    aliases = []
+    for value, _ in estimated.most_common():
+        beside = {label.value for file in files if Label(value) in file.labels for label in file.labels}
+        near = [
+            other for other in known if other not in beside and np.abs(np.subtract(other, value)).max() <= _JPEG_ERROR
+        ]
+        if near and value not in known and np.max(value) > 2 * _JPEG_ERROR:
+            aliases.append((value, near[0]))
+        else:
+            known.append(value)
+    return tuple(aliases)
 
 
 def _background(dataset: Dataset, files: list[tuple[Source, MaskFile]]) -> Value:

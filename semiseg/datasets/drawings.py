@@ -28,6 +28,7 @@ class MaskFile:
     labels: list[Label]
     border: Value | None = None
     numbering: Numbering | None = None
+    is_blended: bool = False
     is_one_class: bool = False  # the file's name is its class
 
     @property
@@ -67,7 +68,7 @@ def read_drawing(case: "Case", grid: Grid | None, overlapping: bool = False, str
     has_layers = overlapping and (first.dicom or first.files[0].suffix.lower() in (".nrrd", ".nhdr"))
     if not (has_layers or len(case.masks) > 1 or case.mask_names or case.classes or case.image.channels):
         mask = read_mask(first, grid, strict)
-        return Drawing(mask, [MaskFile(mask.labels, mask.border, numbering(mask))])
+        return Drawing(mask, [MaskFile(mask.labels, mask.border, numbering(mask), mask.is_blended)])
     parts = []
     for source, name in case.named_masks:
         parts.append(_read_part(case, source, name, grid, strict))
@@ -105,9 +106,10 @@ def _by_class(case: "Case", parts: list[Segmentation]) -> Drawing:
     files, named = [], []
     for part, (_, name) in zip(parts, case.named_masks):
         labels = [segment.label for segment in part.segments] + part.left_out
-        may_be_cells = not (case.classes or name or any(label.name for label in labels)) and len(labels) > 1
+        may_be_cells = not (case.classes or name or any(label.name for label in labels)) and bool(labels)
         numbers = numbering(part.stacked()) if may_be_cells else None
-        files.append(MaskFile([_named(label, name, len(labels)) for label in labels], part.border, numbers, bool(name)))
+        held = [_named(label, name, len(labels)) for label in labels]
+        files.append(MaskFile(held, part.border, numbers, part.is_blended, bool(name)))
         named.append([Segment(_named(each.label, name, len(labels)), each.voxels) for each in part.segments])
     twins = _twins(case, named, parts[0].grid) if len(parts) > 1 else None
     segments = list(itertools.chain(*named))

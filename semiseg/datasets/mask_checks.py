@@ -42,7 +42,7 @@ def _check_rules(checked: Checked) -> None:
     drawn = {label.name for _, mask in checked.masks() for label, voxels in zip(mask.labels, mask.voxels) if voxels}
     for rule in checked.dataset.selection.classes if held else ():
         option = f"--class {rule.label.name}={','.join(rule.sources)}"
-        idle = [source for source in rule.sources if not any(source_matches(source, label) for label in held)]
+        idle = [source for source in rule.sources if not any(source_matches(source, x) for x in (Label(0), *held))]
         if rule.label.name not in drawn:
             checked.problems.append(f"{option} gives no voxel. The masks hold {_listing(names)}. Correct it.")
         elif idle and len(idle) < len(rule.sources) and not checked.dataset.description.channels:

@@ -7,7 +7,7 @@ from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.channels import ANY
 from semiseg.datasets.folders import read_folders
 from semiseg.datasets.names import folded, words
-from semiseg.datasets.pairing import Matcher, separate
+from semiseg.datasets.pairing import Matcher, is_named_as_mask, separate
 from semiseg.datasets.table import read_table
 from semiseg.errors import SemisegError
 from semiseg.images.discovery import list_folder, shorten_names
@@ -29,7 +29,8 @@ def pair_with_references(predictions: Path, references: Path, is_table: bool, se
     else:
         found = list_folder(references, [predictions], whole_names=None)
         files, beside = separate([source for source in found.scans if not source.dicom])
-        has_series = found.structures and any(source.dicom for source in found.scans)
+        has_masks = found.structures or any(map(is_named_as_mask, files))
+        has_series = has_masks and any(source.dicom for source in found.scans)
         if has_series or (beside and files):
             compared = _by_case(listing.scans, _among_scans(references, predictions, selection))
         else:

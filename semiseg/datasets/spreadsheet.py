@@ -56,5 +56,6 @@ def read_lines(path: Path, is_header: Callable[[list[str]], bool], columns: str)
 
 
 def _text(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it as a formula."""
-    return re.sub(r"^'(?=[-=+@])", "", cell.strip())
+    """Undo what `write_csv` does to formulas, and to file names that are not UTF-8."""
+    text = re.sub(r"^'(?=[-=+@])", "", cell.strip())
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), text)

@@ -139,7 +139,14 @@ def read_segments(
         found = indices.flat[voxels]
         segments = [Segment(label, voxels[found == index]) for index, label in enumerate(drawn.labels, 1)]
         return Segmentation(
-            segments, grid or drawn.grid, drawn.left_out, drawn.notes, None, drawn.is_cells, drawn.border
+            segments,
+            grid or drawn.grid,
+            drawn.left_out,
+            drawn.notes,
+            None,
+            drawn.is_cells,
+            drawn.border,
+            drawn.is_blended,
         )
     if grid is None or grid is drawn.grid:
         return drawn

@@ -26,7 +26,7 @@ def decode(scan: Scan, source: Source, keep: Keep, lossy: bool = False) -> Mask:
     shades = _shades(_whole_numbers(voxels[(slice(None), *box)]))
     is_crowded = len(shades.points) > MAX_CLASSES - 1 and are_single_objects(shades.ranks)
     classes = shades.all_real() if source.cells or is_crowded else real_values(shades, scan.grid, lossy)
-    values = [_value(point) for point in classes.points.tolist()]
+    values = [dict(source.aliases).get(value, value) for value in map(_value, classes.points.tolist())]
     drawn = [Label(value) for value in values if value != source.background]
     is_cells = source.cells or (is_crowded and not scan.grid.is_clinical and sum(map(keep, drawn)) >= MAX_CLASSES)
     kept = [label for label in drawn if is_cells or keep(label)]

@@ -37,6 +37,7 @@ class Source:
     picked: tuple[int, ...] = ()  # the channels to keep, in this order; all if none is given
     background: Value = 0  # of a mask
     cells: bool = False  # a mask's values number objects of one class
+    aliases: tuple[tuple[Value, Value], ...] = ()  # a mask's estimated values, each with the one that it stands for
 
     @classmethod
     def of_channels(cls, name: str, channels: Sequence["Source"]) -> "Source":
@@ -52,7 +53,7 @@ class Source:
             with suppress(OSError):  # a missing file is reported when it is read
                 stat = path.stat()
                 stamps[os.path.realpath(path)] = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-        reading = (self.spacing, self.picked, self.background, self.cells)
+        reading = (self.spacing, self.picked, self.background, self.cells, self.aliases)
         return digest(stamps, reading) if any(reading) else digest(stamps)
 
     def __str__(self) -> str:
@@ -156,6 +157,7 @@ class Segmentation:
     draft: str | None = None
     is_cells: bool = False
     border: Value | None = 0
+    is_blended: bool = False
 
     def inside(self, segments: Sequence[Segment]) -> np.ndarray:
         """The union of some segments, as a boolean array."""

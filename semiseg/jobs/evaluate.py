@@ -70,7 +70,7 @@ def evaluate(
     known = receipts[0].labels if receipts else []
     known = known if all(receipt.labels == known for receipt in receipts) else []
     stored = receipts[0].selection if known else Selection()
-    selection = Selection.parse(classes, None, spacing).over(replace(stored, background=None))
+    selection = Selection.parse(classes, None, spacing).over(stored)
     compared = pair_with_references(Path(predictions), Path(cases or references or ""), bool(cases), selection)
     drawn, predicted = compared.references, compared.predictions
     drawn.description.ignore_value = ignore_value
@@ -148,7 +148,9 @@ def _score(case: Case, predicted: Case | None, declared: list[Label], ignore_val
 
 
 def _grid_for(case: Case, predicted: Case | None) -> Grid | None:
-    """Contours have no grid of their own, and a SEG may hold only some slices."""
+    """Contours have no grid of their own, and only a series knows where its tilted or uneven slices lay."""
+    if case.image.dicom:
+        return read_scan((*case.image.channels, case.image)[0]).grid
     scan = predicted.masks[0] if predicted else case.image
     return read_scan(scan).grid if case.masks[0].dicom and scan.files else None
 
@@ -169,9 +171,9 @@ def _places(drawing: Drawing, classes: list[Label], ignore_value: int | None) ->
 def _read_by_conventions(compared: Compared, scored: list[_Scored]) -> bool:
     """Have both sides read as all their masks together say. Whether that changes anything."""
     sides = [each.reference for each in scored], [each.prediction for each in scored]
-    changed = False
+    changed, expected = False, list(_classes(scored)[1].values())
     for dataset, own in zip((compared.references, compared.predictions), sides):
-        conventions = settle_conventions(dataset, [file for side in own for file in side.files])
+        conventions = settle_conventions(dataset, [file for side in own for file in side.files], expected)
         cases = list(map(conventions.applied, dataset.cases))
         changed, dataset.cases = changed or cases != dataset.cases, cases
     return changed

@@ -1,5 +1,6 @@
 """A dataset as it is stored in the workspace: one manifest, and arrays named by a digest of what went into them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,8 @@ def save_array(path: Path, array: np.ndarray) -> None:
 def open_array(path: Path) -> Any:
     """An array that is decompressed only when it is indexed."""
     try:
+        if os.name == "nt" and not str(path.absolute()).isascii():  # which blosc2 cannot open there
+            return blosc2.ndarray_from_cframe(path.read_bytes(), copy=True)
         return blosc2.open(str(path), mode="r", dparams=blosc2.DParams(nthreads=1))
     except (OSError, RuntimeError) as error:
         raise SemisegError(f"{path} is missing or damaged. Delete it and run plan-and-preprocess again.") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers.files import disc, nifti
-from helpers.layouts import SIDE, check_here, save, spot, voxels_of, write_case, write_pairs, write_pet_ct
+from helpers.layouts import SIDE, check_here, noise, save, spot, voxels_of, write_case, write_pairs, write_pet_ct
 
 import semiseg
 from semiseg.datasets.mask_checks import look_alikes
@@ -169,3 +169,12 @@ def test_options_may_use_the_names_that_a_dataset_declares():
     reference = prepared.read_reference(case, scan.grid, prepared.description.labels)
     assert np.array_equal(reference[0], spot(0, 1) + spot(1, 1) + spot(3, UNKNOWN))
     assert semiseg.prepare("P").selection == prepared.selection
+
+
+def test_a_grey_that_compression_shifts_from_file_to_file_is_one_class():
+    for name, grey in zip("abc", (84, 86, 86)):
+        save(f"i/{name}.png", noise(name, (96, 96)))
+        save(f"l/{name}.jpg", np.uint8(grey * disc((28, 28), 20, (96, 96)) + 255 * disc((70, 70), 20, (96, 96))))
+    checked = check_here()
+    assert not checked.problems and [list(mask) for mask in voxels_of(checked)] == [["label 86", "label 255"]] * 3
+    assert all(mask["x"] > 1100 for mask in voxels_of(check_here(classes="x=85")))

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import tifffile
+from helpers.dicom import write_slices
 from helpers.files import disc, write_segments
-from helpers.layouts import SIDE, check_here, save, spot, write_case, write_pet_ct
+from helpers.layouts import SIDE, check_here, noise, save, spot, write_case, write_pet_ct
 
 import semiseg
 from semiseg.datasets.folders import read_folders
@@ -115,3 +117,18 @@ def test_microscopy_is_in_micrometres_even_if_the_reference_has_lost_its_calibra
         tifffile.imwrite(f"{folder}/a.ome.tif", stack, metadata={"axes": "ZYX", **sizes})
     (row,) = semiseg.evaluate("p", "r").rows
     assert row["reference_um3"] == pytest.approx(5 * AREA * 0.08) and row["hd95_um"] == 0
+
+
+def test_a_reference_on_tilted_slices_is_straightened_as_its_scan_is():
+    tilted = [1, 0, 0, 0, 0.96, -0.28]
+    drawn = np.stack([spot(0, 1)] * 8)
+    write_slices("d/s", 900 * drawn.astype(int) + noise("s", drawn.shape), range(0, 32, 4), tilted)
+    Path("t.csv").write_text("case,image,mask\ns,d/s,d/s_mask.nrrd\n")
+    reader = sitk.ImageSeriesReader()
+    reader.SetFileNames(reader.GetGDCMSeriesFileNames("d/s"))
+    reference = sitk.GetImageFromArray(drawn)
+    reference.CopyInformation(reader.Execute())
+    sitk.WriteImage(reference, "d/s_mask.nrrd")
+    scan = read_scan(read_folders(Path("d"), Path("d")).cases[0].image)
+    write_voxels(Path("p/s.nii.gz"), (scan.voxels > 550).astype(np.uint8), scan)
+    assert semiseg.evaluate("p", cases="t.csv").mean() > 0.9 and semiseg.evaluate("p", "d").mean() > 0.9

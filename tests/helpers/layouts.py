@@ -1,5 +1,6 @@
 """Writing small datasets, and saying in short how they were read."""
 
+import os
 import zlib
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def save(path, array):
 
 
 def noise(path, shape=(SIDE, SIDE)):
-    return np.random.default_rng(zlib.crc32(str(path).encode())).integers(30, 200, shape, np.uint8)
+    return np.random.default_rng(zlib.crc32(os.fsencode(path))).integers(30, 200, shape, np.uint8)
 
 
 def spot(place=0, value=255):
