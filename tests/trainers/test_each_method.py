@@ -175,9 +175,12 @@ def test_aaafpf_without_noise_is_bwod(stacks):
 
 def test_aaafpf_perturbs_training_and_not_prediction(stacks):
     trainer, labeled, unlabeled = make_trainer(stacks, "AAAFPF", sigma_max=50, threshold=0)
-    trainer.student.eval()
-    first, second = (trainer.losses(labeled, unlabeled) for _ in range(2))
-    assert first["feature loss"] != second["feature loss"] and first["labelled loss"] == second["labelled loss"]
+    trainer.dropped, seen = lambda skips, *_: list(skips), []
+    trainer.student.eval().heads()[0].register_forward_hook(lambda *arguments: seen.append(arguments[-1]))
+    trainer.losses(labeled, unlabeled)
+    _, on_weak, on_features = seen[1].chunk(3)  # after the donors' pass
+    assert (on_features - on_weak).abs().max() > 0.01
+    torch.testing.assert_close(on_weak.float(), trainer.logits(trainer.network, unlabeled[:4]), atol=0.02, rtol=0)
 
 
 def test_aaafpf_stage_and_fixed_noise(stacks):

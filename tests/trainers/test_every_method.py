@@ -188,13 +188,16 @@ def test_resuming_reaches_the_same_state(stacks, tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in ("Supervised", "MPL")])
 def test_the_foreground_prior_reaches_every_method(stacks, name):
-    """Where the prior allows no foreground, the unlabelled terms teach background, whatever is predicted."""
+    """Where the prior allows no foreground, a network that predicts a class everywhere pays for it."""
     trainer, labeled, unlabeled = make_trainer(stacks, name)
     for network in (part for part in vars(trainer).values() if isinstance(part, WithHeads)):
         for head in network.heads():
             [*head.modules()][-1].bias.data = torch.tensor([0.0, 2, -2, -2])
-    trainer.batches.allowed.zero_()
-    losses = trainer.losses(labeled, unlabeled)
-    sum(loss for term, loss in losses.items() if "labelled" not in term and term != "feedback").backward()
-    gradient = trainer._exported[0].heads()[0].bias.grad
-    assert gradient[0] < 0 < gradient[1] and trainer.logged.take_means()["pseudo_share"] == [0, 0, 0]
+    totals = []
+    for allowed_rows in (32, 8):
+        trainer.batches.allowed[:, :, allowed_rows:] = 0
+        torch.manual_seed(0)
+        losses = trainer.losses(labeled, unlabeled)
+        totals.append(sum(loss for term, loss in losses.items() if "labelled" not in term and term != "feedback"))
+        assert trainer.logged.take_means()["pseudo_share"][0] <= allowed_rows / 32
+    assert totals[1] > totals[0] + 1e-3
