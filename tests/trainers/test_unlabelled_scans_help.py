@@ -25,5 +25,4 @@ def test_unlabelled_scans_help_where_they_must():
         model = semiseg.Model(train(prepared, trainer=name, steps=200, settings={"learning_rate": 0.01}))
         found = np.stack([model.predict(image, (1.5, 1.5)) for image in images]) == 1
         dice[name] = 2 * (found & (masks == 1)).sum() / (found.sum() + (masks == 1).sum())
-    print(dice)
     assert dice["EMASM2C"] > max(dice["Supervised"] + 0.1, 0.9)
