@@ -13,7 +13,8 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from torch import Tensor, nn
 
 from semiseg.devices import compute_dtype
-from semiseg.engine import checkpoints, distributed, signals
+from semiseg.engine import distributed, signals
+from semiseg.engine.checkpoint_files import newest_checkpoint, write_checkpoint
 from semiseg.engine.display import Display
 from semiseg.engine.monitor import Export, Monitor
 from semiseg.engine.running_means import RunningMeans
@@ -104,7 +105,7 @@ class Loop(nnUNetTrainer):
     def fit(self, folder: Path, budget: float | None = None) -> Outcome:
         """Train, from the newest whole checkpoint in `folder`. A `budget` of seconds adjusts the steps as they go."""
         self.folder, self.budget = folder, budget
-        if checkpoint := distributed.in_first_process(lambda: checkpoints.newest_checkpoint(folder)):
+        if checkpoint := distributed.in_first_process(lambda: newest_checkpoint(folder)):
             self.load_checkpoint(checkpoint)
         self.display = Display(self.schedule.steps, self.step, self.plans.info.target_names, folder)
         try:
@@ -196,7 +197,7 @@ class Loop(nnUNetTrainer):
                 self.schedule,
                 {name: part.state_dict() for name, part in torch_optimisers(self).items()},
             )
-            checkpoints.save_checkpoint(self.folder, checkpoint)
+            write_checkpoint(self.folder, checkpoint)
         self._tick()
         self._saved_at = time.monotonic()
 

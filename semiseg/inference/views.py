@@ -19,7 +19,7 @@ from semiseg.images.resampling import Box
 from semiseg.networks.label_space import LabelSpace
 
 _CANDIDATE = 0.3  # probability of foreground; from less, other views would hardly lift a voxel over a half
-_AGREEMENT = 0.85  # Dice of a view and its opposite, from which the other views change nothing measurable
+_AGREEMENT = 0.85  # Dice of a view and its opposite, from which the other views add little
 _MARGIN = 8  # the context around a candidate is a patch divided by this
 _CELL = 4  # voxels; candidates in neighbouring cells share a box
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from semiseg.evaluation.comparison import compare
+from semiseg.evaluation.paired import compare
 from semiseg.files import digest
 from semiseg.jobs.budget import OVERHEAD, USABLE_STEPS, Deadline, scan_seconds, time_step
 from semiseg.jobs.finished import Run

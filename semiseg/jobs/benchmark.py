@@ -22,7 +22,7 @@ from semiseg.jobs.train import with_sides_apart
 from semiseg.parallel import share
 from semiseg.planners.training_set import TrainingSet, first_patients
 from semiseg.records.training import Identity
-from semiseg.reports.benchmark import write_results
+from semiseg.reports.results import write_results
 from semiseg.trainers import DEFAULT, find_trainer
 from semiseg.trainers.base import Trainer
 from semiseg.workspace import RUN_FILE, PathLike, Workspace

@@ -13,8 +13,8 @@ from scipy.stats import ttest_rel
 
 import semiseg
 from semiseg.datasets.phantom import phantom
-from semiseg.evaluation.comparison import compare
 from semiseg.evaluation.metrics import measure
+from semiseg.evaluation.paired import compare
 
 
 @pytest.mark.parametrize("shape", [(7, 30, 24), (1, 40, 40)])

@@ -176,7 +176,8 @@ def test_aaafpf_without_noise_is_bwod(stacks):
 def test_aaafpf_perturbs_training_and_not_prediction(stacks):
     trainer, labeled, unlabeled = make_trainer(stacks, "AAAFPF", sigma_max=50, threshold=0)
     trainer.dropped, seen = lambda skips, *_: list(skips), []
-    trainer.student.eval().heads()[0].register_forward_hook(lambda *arguments: seen.append(arguments[-1]))
+    trainer.student.eval().train = lambda *_: trainer.student  # so that it stays as its exported copy is
+    trainer.student.heads()[0].register_forward_hook(lambda *arguments: seen.append(arguments[-1]))
     trainer.losses(labeled, unlabeled)
     _, on_weak, on_features = seen[1].chunk(3)  # after the donors' pass
     assert (on_features - on_weak).abs().max() > 0.01

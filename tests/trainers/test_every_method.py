@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from semiseg.engine.ema import ema_update
+from semiseg.engine.optimiser import Optimiser
 from semiseg.errors import Interrupted
 from semiseg.networks.interface import WithHeads
 from semiseg.records.checkpoint import Stage
@@ -201,3 +202,24 @@ def test_the_foreground_prior_reaches_every_method(stacks, name):
         totals.append(sum(loss for term, loss in losses.items() if "labelled" not in term and term != "feedback"))
         assert trainer.logged.take_means()["pseudo_share"][0] <= allowed_rows / 32
     assert totals[1] > totals[0] + 1e-3
+
+
+@pytest.fixture
+def fp16(monkeypatch):
+    monkeypatch.setattr("semiseg.engine.loop.compute_dtype", lambda _: torch.float16)
+
+
+@pytest.mark.parametrize("name", ["EMASM2C", "MPLSM2C"])
+def test_fp16_can_be_captured_and_recovers_from_an_overflow(stacks, fp16, name):
+    capture_on_meta(Setup.small(stacks, name))
+    trainer, labeled, unlabeled = make_trainer(stacks, name, width=2, max_width=4, patch=16)
+    optimisers = [part for part in vars(trainer).values() if isinstance(part, Optimiser)]
+    for optimiser in optimisers:
+        optimiser.loss_scale.fill_(2**40)
+    weight = next(trainer.student.parameters())
+    before = weight.clone()
+    trainer.update(labeled, unlabeled)
+    assert weight.equal(before) and getattr(trainer, "baseline", 0) == 0
+    for _ in range(10):
+        trainer.update(labeled, unlabeled)
+    assert not weight.equal(before) and all(tensor.isfinite().all() for tensor in trainer.state().values())

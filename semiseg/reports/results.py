@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from semiseg.evaluation.comparison import compare, holm
+from semiseg.evaluation.paired import compare, holm
 from semiseg.evaluation.scores import Scores, is_defined, mean
 from semiseg.files import write_bytes, write_csv, write_text
 from semiseg.records.comparison import MEAN, Difference, Row

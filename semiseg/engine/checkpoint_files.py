@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _KEPT = 2
 
 
-def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     path = folder / f"checkpoint_{checkpoint.step:09}.pth"
     save_tensors(path, stamped(checkpoint, kept=(Tensor, Parameter)))
     for older in [other for other in _checkpoints(folder) if other <= path][_KEPT:]:

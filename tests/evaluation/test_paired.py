@@ -1,6 +1,6 @@
 import pytest
 
-from semiseg.evaluation.comparison import holm
+from semiseg.evaluation.paired import holm
 
 
 def test_holm_by_hand():
