@@ -52,4 +52,5 @@ class Dataset:
     selection: Selection = field(default_factory=Selection)  # the user's, completed by what the files say
     splits: dict[str, str] = field(default_factory=dict)  # case -> role, until the patients are settled
     strays: list[Source] = field(default_factory=list)  # masks that are no case's
+    unnamed: list[Source] = field(default_factory=list)  # files that are no channel, and may be masks
     patient_doubt: str | None = None  # a problem, unless the user says who the patients are

@@ -22,6 +22,7 @@ class Stacked:
     channels: tuple[str, ...] = ()  # what `predict` must look for
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unnamed: list[Source] = field(default_factory=list)  # files that are left out because they name no channel
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,13 @@ def _proposed(scans: list[Source], masks: list[Source]) -> Stacked:
     names = tuple(spelling[kind] for kind in SEQUENCES if kind in spelling)
     drawn_on = {tag.kind for tag in _tagged([mask for mask in masks if not mask.dicom], ())} & {*SEQUENCES}
     if not drawn_on and not any(scan.dicom for scan in scans):
-        return _chosen(scans, masks, names)
+        stacked = _chosen(scans, masks, names)
+        stacked.problems += [
+            f"{source}: it is none of {', '.join(names)}. Add its name to --channels {','.join(names)}, "
+            "or pass just those to leave it out."
+            for source in stacked.unnamed[:1]
+        ]
+        return replace(stacked, notes=[])
     if drawn_on == {"t1", "t2"} == {*spelling} - {""}:  # as often time points
         return Stacked(scans, masks, notes=["t1 and t2 have masks of their own, so they are separate scans."])
     problem = (
@@ -178,6 +185,7 @@ def _chosen(scans: list[Source], masks: list[Source], wanted: tuple[str, ...]) -
             stacked.scans.append(tag.source)
         else:
             groups[tag.group][index].append(tag)
+    stacked.unnamed = [source for source in left_out.get("", []) if not source.dicom]
     for sources in left_out.values():
         more = f" and {len(sources) - 1} more like it" if len(sources) > 1 else ""
         stacked.notes.append(f"{sources[0]}{more}: left out, because of {option}.")

@@ -12,6 +12,7 @@ from semiseg.datasets.checked import Checked
 from semiseg.datasets.contact_sheet import ContactSheet
 from semiseg.datasets.conventions import settle_conventions
 from semiseg.datasets.fingerprints import Fingerprint, examine, signature
+from semiseg.datasets.folders import are_masks
 from semiseg.datasets.mask_checks import check_masks
 from semiseg.datasets.patients import regroup
 from semiseg.datasets.sources import Origin
@@ -33,7 +34,8 @@ def check_origin(
     """`known` holds fingerprints by signature from an earlier pass, and `drafts` the outlines that `suggest` wrote."""
     dataset = origin.read()
     examined = _examine(dataset.cases, known or {}, sheet)
-    if not origin.cases and (drawn := _masks_among_scans(examined)):
+    drawn = {source.files[0] for source, is_mask in zip(dataset.unnamed, are_masks(dataset.unnamed)) if is_mask}
+    if not origin.cases and (drawn := drawn | _masks_among_scans(examined)):
         dataset = origin.read(drawn)
         known = {found.signature: found for _, found in examined if isinstance(found, Fingerprint)}
         examined = _examine(dataset.cases, known, sheet)
@@ -160,6 +162,10 @@ def _check_modality(checked: Checked) -> None:
 
 
 def _check_units(checked: Checked) -> None:
+    if spacing := checked.dataset.selection.spacing:
+        own = {tuple(sorted(found.image.spacing)) for found in checked.fingerprints.values()}
+        if not np.isclose(list(own), sorted(spacing.mm), 1e-3).all(1).any():
+            checked.notes.append("--spacing has no effect, because every scan has a spacing of its own.")
     without = [case for case in checked.dataset.cases if checked.fingerprints[case.name].image.unit == "px"]
     if 0 < len(without) < len(checked.dataset.cases):
         checked.notes.append(

@@ -78,7 +78,7 @@ def read_drawing(case: "Case", grid: Grid | None, overlapping: bool = False, str
 
 def _read_part(case: "Case", source: Source, name: str, grid: Grid | None, strict: bool) -> Segmentation:
     def keep(label: Label) -> bool:
-        return not case.classes or bool(_rules_for(label, name, case.classes))
+        return not case.classes or bool(_rules_for(label, name, case))
 
     try:
         return read_segments(source, grid, strict, keep)
@@ -98,8 +98,11 @@ def _moved(drawn: Segmentation, grid: Grid) -> Segmentation:
     return replace(drawn, segments=segments, grid=grid)
 
 
-def _rules_for(label: Label, file_name: str, rules: tuple[ClassRule, ...]) -> list[ClassRule]:
-    return [rule for rule in rules if rule.takes(label) or (file_name and rule.takes(replace(label, name=file_name)))]
+def _rules_for(label: Label, file_name: str, case: "Case") -> list[ClassRule]:
+    """Files that are named as organs all hold the same value, so that says nothing."""
+    spellings = [label] if label.name or len({*case.mask_names}) < 2 or not file_name else []
+    spellings += [replace(label, name=file_name)] if file_name else []
+    return [rule for rule in case.classes if any(map(rule.takes, spellings))]
 
 
 def _by_class(case: "Case", parts: list[Segmentation]) -> Drawing:
@@ -117,7 +120,7 @@ def _by_class(case: "Case", parts: list[Segmentation]) -> Drawing:
         taken: dict[Label, list[Segment]] = {}
         for part, (_, name) in zip(parts, case.named_masks):
             for segment in part.segments:
-                for rule in _rules_for(segment.label, name, case.classes):
+                for rule in _rules_for(segment.label, name, case):
                     taken.setdefault(rule.label, []).append(segment)
         segments = [
             Segment(label, own[0].voxels if len(own) == 1 else np.flatnonzero(parts[0].inside(own)))

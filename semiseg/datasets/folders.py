@@ -6,8 +6,9 @@ from pathlib import Path
 
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.channels import stack_channels
+from semiseg.datasets.matching import is_named_as_mask
 from semiseg.datasets.names import split_named, words
-from semiseg.datasets.pairing import Matcher, is_named_as_mask, separate
+from semiseg.datasets.pairing import pair_masks, separate
 from semiseg.datasets.patients import guess_patients
 from semiseg.errors import SemisegError
 from semiseg.images.content import looks_like_mask
@@ -45,7 +46,7 @@ def read_folders(
         )
     stacked = stack_channels(scans, masks, selection.channels)
     scans = stacked.scans
-    pairs = Matcher(scans, same).pair(stacked.masks, bool(selection.classes))
+    pairs = pair_masks(scans, stacked.masks, bool(selection.classes), one_folder=same)
     named = shorten_names(scans)
     patients, doubt = guess_patients(scans, [short.name for short in named])
     cases = [
@@ -68,6 +69,7 @@ def read_folders(
         selection=replace(selection, channels=stacked.channels),
         splits=_splits_of_folders(cases, [scan.name for scan in scans]),
         strays=pairs.strays,
+        unnamed=stacked.unnamed,
         patient_doubt=doubt,
     )
 
@@ -81,16 +83,21 @@ def _with_number(source: Source) -> Source:
 
 def misnamed_scans(skipped: list[Source]) -> list[str]:
     """A problem for each file that is passed over as a mask, and is none."""
-
-    def is_scan(source: Source) -> bool:
-        scan = read_scan(source)
-        return scan.channels in (1, 3) and not scan.has_frames and not looks_like_mask(scan)
-
     return [
         f"{source}: it is named as a mask, and looks like a scan. Rename it, move it away, or list it in --cases."
-        for source, verdict in zip(skipped, in_threads(or_error(is_scan), skipped))
-        if verdict is True
+        for source, is_mask in zip(skipped, are_masks(skipped))
+        if is_mask is False
     ]
+
+
+def are_masks(sources: list[Source]) -> list[bool | None]:
+    """By their content. None for a file that has layers, or cannot be read."""
+
+    def is_mask(source: Source) -> bool | None:
+        scan = read_scan(source)
+        return None if scan.has_frames or scan.channels not in (1, 3) else looks_like_mask(scan)
+
+    return [None if isinstance(found, SemisegError) else found for found in in_threads(or_error(is_mask), sources)]
 
 
 def _splits_of_folders(cases: list[Case], paths: list[str]) -> dict[str, str]:

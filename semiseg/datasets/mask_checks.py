@@ -48,6 +48,14 @@ def _check_rules(checked: Checked) -> None:
         elif idle and len(idle) < len(rule.sources) and not checked.dataset.description.channels:
             checked.notes.append(f"{option}: no mask holds {' or '.join(idle)}.")
     rules = checked.dataset.selection.classes
+    if any(label.name for label in held):  # a corrected prediction among structure sets has only values
+        start = f"{rules[0].label.name}={','.join(rules[0].sources)}"
+        checked.problems.extend(
+            f"{case.masks[0]}: it has values and no names, and no --class lists them. "
+            f"Add each to its class, as in --class '{start},{own[0].value_text}'."
+            for case, mask in checked.masks()
+            if (own := mask.files[0].labels) and not mask.labels and not any(label.name for label in own)
+        )
     if rest := [label.name for label in held if label.name and not any(rule.takes(label) for rule in rules)]:
         checked.notes.append(f"No --class lists {_listing(list(dict.fromkeys(rest)))}, so they are background.")
 
@@ -88,9 +96,10 @@ def _check_classes(checked: Checked) -> None:
                 if case.name not in cases
             )
         elif len(cases) < len(masks):
+            lacking = next(case for case, _ in masks if case.name not in cases)
             checked.notes.append(
-                f"{label.title} is drawn in {len(cases)} of {len(masks)} masks. In the others it is learned as "
-                "background, so draw it wherever it is there, or leave it out with --class."
+                f"{label.title} is drawn in {len(cases)} of {len(masks)} masks. In the others, such as "
+                f"{lacking.masks[0]}, it is learned as background. Draw it wherever it is there, or see --class."
             )
     if not description.labels:
         checked.problems.extend(look_alikes({label: set(cases) for label, cases in having.items()}))

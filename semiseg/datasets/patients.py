@@ -36,7 +36,7 @@ _GROUP = re.compile(
     re.IGNORECASE,
 )
 _COUNTED = re.compile(r"(.*\d)[-_ ]+\(?\d+\)?")
-_VOLUME_ENDINGS = (".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".hdr")
+_VOLUME_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".hdr")
 _ROLES = SPLITS | dict.fromkeys(("", "unlabelled", "unlabeled", "none", "-"), "")
 
 
@@ -51,7 +51,7 @@ def guess_patients(scans: list[Source], names: list[str]) -> tuple[list[str], st
     rest = {name: path for name, path in paths.items() if name not in patients}
     by_folder, doubt = _by_folder(rest)
     patients |= by_folder
-    volumes = {scan.name for scan in scans if any(map(scan.files[0].name.lower().__contains__, _VOLUME_ENDINGS))}
+    volumes = {scan.name for scan in scans if any(ending(f) in _VOLUME_ENDINGS for f in scan.files[:1])}
     patients |= _by_suffix([name for name in rest if name not in patients], volumes)
     spelling: dict[str, str] = {}
     guessed = [scan.patient or patients.get(scan.name, name) for scan, name in zip(scans, names)]

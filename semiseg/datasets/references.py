@@ -6,8 +6,9 @@ from pathlib import Path
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.channels import ANY
 from semiseg.datasets.folders import read_folders
+from semiseg.datasets.matching import is_named_as_mask
 from semiseg.datasets.names import folded, words
-from semiseg.datasets.pairing import Matcher, is_named_as_mask, separate
+from semiseg.datasets.pairing import pair_masks, separate
 from semiseg.datasets.table import read_table
 from semiseg.errors import SemisegError
 from semiseg.images.discovery import list_folder, shorten_names
@@ -59,7 +60,7 @@ def _among_scans(folder: Path, predictions: Path, selection: Selection) -> Datas
 
 def _by_case(predicted: list[Source], drawn: Dataset) -> Compared:
     scans = {replace(case.image, name=case.name, dicom=False): case for case in drawn.cases}
-    pairs = Matcher(list(scans)).pair(predicted)
+    pairs = pair_masks(list(scans), predicted)
     drawn.cases = [case for case in drawn.cases if case.masks]
     cases = [
         replace(case, raters=False).with_masks(pairs.masks[scan])
@@ -71,7 +72,7 @@ def _by_case(predicted: list[Source], drawn: Dataset) -> Compared:
 
 
 def _by_prediction(predicted: list[Source], masks: list[Source], classes_given: bool) -> Compared:
-    pairs = Matcher(predicted).pair(masks, classes_given)
+    pairs = pair_masks(predicted, masks, classes_given)
     _refuse_ambiguous(pairs.ambiguities)
     compared = Compared(Dataset([]), Dataset([]))
     for source, short in zip(predicted, shorten_names(predicted)):

@@ -62,11 +62,12 @@ AS_FOUND = Selection()
 
 
 def source_matches(source: str, label: Label) -> bool:
-    if label.name and (_folded(label.name) == _folded(source) or fnmatchcase(_folded(label.name), _folded(source))):
-        return True
+    """A segment goes by its name alone: its number differs from file to file."""
+    if label.name and label.name != Label(label.value).title:  # as a draft calls a class that has no name
+        return _folded(label.name) == _folded(source) or fnmatchcase(_folded(label.name), _folded(source))
     if span := re.fullmatch(r"(\d+)-(\d+)", source):
         return isinstance(label.value, int) and int(span[1]) <= label.value <= int(span[2])
-    return _value(source) == label.value or (not label.name and fnmatchcase(label.value_text, source))
+    return _value(source) == label.value or fnmatchcase(label.value_text, source)
 
 
 def _folded(name: str) -> str:

@@ -57,6 +57,8 @@ class Source:
         return digest(stamps, reading) if any(reading) else digest(stamps)
 
     def __str__(self) -> str:
+        if not self.files:
+            return self.name
         is_series = self.dicom and len(self.files) > 1
         return f"{self.files[0].parent} (series {self.name})" if is_series else str(self.files[0])
 

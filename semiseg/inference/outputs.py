@@ -1,6 +1,7 @@
 """Filling a folder with masks. Reading and writing overlap with the network, and edits are recognised."""
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -164,4 +165,4 @@ def _sizes(indices: np.ndarray, labels: list[Label], grid: Grid) -> dict[str, fl
 
 
 def quality_rows(folder: Path) -> list[Row]:
-    return [row for receipt in all_receipts(folder) for row in receipt.rows if (folder / row["mask"]).exists()]
+    return [row for receipt in all_receipts(folder) for row in receipt.rows if os.path.exists(folder / row["mask"])]

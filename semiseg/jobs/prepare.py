@@ -101,6 +101,8 @@ def _check(origin: Origin, earlier: Prepared | None) -> Checked:
     drafts = {path.name for path in (earlier.folder / DRAFTS).glob("*")} if earlier else set()
     checked = check_origin(origin, known, drafts)
     if checked.problems:
+        if not origin.cases and any("table of cases" in problem for problem in checked.problems):
+            log.info("`semiseg check --csv cases.csv` writes the table of cases, which --cases reads.")
         raise SemisegError("\n".join(checked.problems))
     return checked
 

@@ -11,7 +11,7 @@ from helpers.layouts import SIDE, check_here, noise, save, spot, voxels_of, writ
 import semiseg
 from semiseg.datasets.mask_checks import look_alikes
 from semiseg.errors import SemisegError
-from semiseg.images.io import read_scan
+from semiseg.images.io import read_scan, write_voxels
 from semiseg.images.selection import Selection
 from semiseg.images.types import UNKNOWN, Label
 
@@ -178,3 +178,13 @@ def test_a_grey_that_compression_shifts_from_file_to_file_is_one_class():
     checked = check_here()
     assert not checked.problems and [list(mask) for mask in voxels_of(checked)] == [["label 86", "label 255"]] * 3
     assert all(mask["x"] > 1100 for mask in voxels_of(check_here(classes="x=85")))
+
+
+def test_a_mask_of_values_among_structure_sets_is_not_taken_for_empty():
+    for number in "12":
+        write_pet_ct(f"d/P{number}", f"P{number}", {"BODY": (1.5, 29.5), "GTV": (9.5, 19.5)})
+    Path("d/P2/structures.dcm").unlink()
+    scan = read_scan(check_here(channels="CT").dataset.cases[1].image)
+    write_voxels(Path("d/P2/a_mask.nii.gz"), np.stack([spot(0, 1)] * 8)[None], scan)
+    assert "--class 'GTV=GTV*,1'" in check_here(channels="CT", classes="GTV=GTV*").problems[0]
+    assert voxels_of(check_here(channels="CT", classes="GTV=GTV*,1")) == [{"GTV": 300}, {"GTV": 8 * AREA}]

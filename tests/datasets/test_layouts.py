@@ -46,6 +46,7 @@ ONE = ["label 255"]
         ("d/b{}/b{}_t1.nii|d/b{}/b{}_t1ce.nii|d/b{}/b{}_flair.nii", "d/b{}/b{}_seg.nii", ONE),
         ("d/G-{}-000/G-{}-000-t1n.nii|d/G-{}-000/G-{}-000-t2f.nii", "d/G-{}-000/G-{}-000-seg.nii", ONE),
         ("d/p{}/T2.nii|d/p{}/ADC.nii", "d/p{}/mask.nii", ONE),
+        ("d/p{}/t2.nii|d/p{}/flair.nii", "d/p{}/tumour.nii", ONE),
         ("i/t2/p{}.nii|i/adc/p{}.nii", "l/p{}.nii", ONE),
         ("i/sub-{}/anat/sub-{}_T1w.nii|i/sub-{}/anat/sub-{}_FLAIR.nii", "l/sub-{}/anat/sub-{}_mask.nii", ONE),
     ],
@@ -79,6 +80,8 @@ def test_common_layouts_need_no_option_and_survive_the_table(scans, masks, class
         ("d/x{}_dapi.png|d/x{}_gfp.png", "d/x{}_mask.png", "--channels dapi,gfp"),
         ("d/p{}/ct.nii|d/p{}/pet.nii", "d/p{}/seg.nii", "--channels CT,PT"),
         ("d/p{}_t2.nii|d/p{}_adc.nii", "d/p{}_t2_seg.nii", "--channels t2,adc"),
+        ("d/p{}/t1.nii|d/p{}/t2.nii|d/p{}/cbv.nii", "d/p{}/seg.nii", "cbv.nii: it is none of t1, t2"),
+        ("i/x{}.png", "l/x{}_liver.png|l/x{}.png", "two masks"),
         ("i/x{}.png", "l/x{}.pdf", "no mask of these scans"),
     ],
 )

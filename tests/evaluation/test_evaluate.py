@@ -132,3 +132,9 @@ def test_a_reference_on_tilted_slices_is_straightened_as_its_scan_is():
     scan = read_scan(read_folders(Path("d"), Path("d")).cases[0].image)
     write_voxels(Path("p/s.nii.gz"), (scan.voxels > 550).astype(np.uint8), scan)
     assert semiseg.evaluate("p", cases="t.csv").mean() > 0.9 and semiseg.evaluate("p", "d").mean() > 0.9
+
+
+def test_a_table_needs_no_scans_to_give_references():
+    save("r/odd.png", spot()), save("p/a.png", spot())
+    Path("t.csv").write_text("case,mask\na,r/odd.png\n")
+    assert dice_of(semiseg.evaluate("p", cases="t.csv")) == {"label 255": 1}
