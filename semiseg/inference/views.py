@@ -1,4 +1,4 @@
-"""Averaging mirrored views, only where they can change a mask and only while they disagree.
+"""Averaging mirrored views, only where they can change a mask, and in a large box only while they disagree.
 
 The first view covers everything at full resolution. A coarser search for the foreground would be faster, but misses
 small parts: at half resolution it found as little as 60% of a heart.
@@ -20,7 +20,9 @@ from semiseg.networks.label_space import LabelSpace
 
 _CANDIDATE = 0.3  # probability of foreground; from less, other views would hardly lift a voxel over a half
 _AGREEMENT = 0.85  # Dice of a view and its opposite, from which the other views add little
-_MARGIN = 8  # the context around a candidate is a patch divided by this
+_CHEAP = 2  # patches; a smaller box gets every view, which costs little and added 0.7 Dice on chest X-rays
+_MARGIN = 16  # the context around a candidate is a patch divided by this
+_WHOLE = 1.35  # patches; the network learned on all of a scan this small, and relies on seeing its edges
 _CELL = 4  # voxels; candidates in neighbouring cells share a box
 
 
@@ -36,11 +38,13 @@ class Views:
         """Turn the first view's probabilities into the average, in place."""
         flips = [flip for count in range(len(self.axes), 0, -1) for flip in itertools.combinations(self.axes, count)]
         is_refined = torch.zeros_like(probabilities[0], dtype=torch.bool)
+        padded = [patch if size <= patch else 1 for size, patch in zip(image.shape[1:], self.patch)]
         for box in self._boxes(probabilities) if flips else ():
             total, part, count = probabilities[:, *box].clone(), image[:, *box], 1
+            is_costly = total[0].numel() > _CHEAP * math.prod(self.patch)
             for flip in flips:  # the first is the opposite, which has least in common with the first view
-                view = self.predict(part.flip(flip), self.multiple).flip(flip)
-                is_settled = count == 1 and self._agreement(total, view) >= _AGREEMENT
+                view = self.predict(part.flip(flip), padded).flip(flip)
+                is_settled = count == 1 and is_costly and self._agreement(total, view) >= _AGREEMENT
                 total += view
                 count += 1
                 if is_settled:
@@ -72,6 +76,7 @@ class Views:
         parts = []
         for part, size, patch, multiple in zip(box, shape, self.patch, self.multiple):
             wanted = max(patch // 2, part.stop - part.start + 2 * (patch // _MARGIN))
+            wanted = size if size <= _WHOLE * patch else wanted
             length = min(size, math.ceil(wanted / multiple) * multiple)
             start = int(np.clip((part.start + part.stop - length) // 2, 0, size - length))
             parts.append(slice(start, start + length))

@@ -22,20 +22,20 @@ def refined(network, image):
 @pytest.fixture
 def two_objects():
     image = torch.zeros(1, 5, 128, 128)
-    image[0, 1:4, 20:40, 20:40] = image[0, 2, 100:102, 100:102] = 0.9
+    image[0, 1:4, 16:44, 16:44] = image[0, 2, 100:102, 100:102] = 0.9
     return image
 
 
-def test_each_object_gets_one_more_view_if_that_agrees(two_objects):
+def test_a_large_object_gets_one_more_view_if_that_agrees_and_a_small_one_gets_all(two_objects):
     found, seen = refined(lambda image: image, two_objects)
-    assert seen == [(3, 32, 32), (1, 16, 16)]
+    assert seen == [(3, 32, 32), *[(1, 16, 16)] * 3]
     torch.testing.assert_close(found, two_objects[0])
 
 
 def test_views_that_disagree_are_all_averaged(two_objects):
-    found, seen = refined(lambda image: image.roll(6, -1), two_objects)
+    found, seen = refined(lambda image: image.roll(4, -1), two_objects)
     assert seen.count(seen[0]) == 3
-    assert found[2, 30, 43].item() == pytest.approx(0.45)  # two of the four views are shifted this way
+    assert found[2, 30, 45].item() == pytest.approx(0.45)  # two of the four views are shifted this way
 
 
 def test_an_empty_scan_gets_no_more_views():

@@ -31,28 +31,9 @@ def rows_of(path):
 
 
 def test_benchmark_tabulates_a_grid_and_skips_finished_runs(stacks):
-    arguments = [
-        "benchmark",
-        "P",
-        "--trainers",
-        "mplsm2c,Supervised",
-        "--labeled",
-        "1",
-        "--seeds",
-        "2",
-        "--steps",
-        "12",
-    ]
-    arguments += [
-        "--set",
-        "sigma=1,4",
-        "--set=head_init=random",
-        *TINY_ARGUMENTS,
-        "-o",
-        "out",
-        "--workspace",
-        workspace_of(stacks),
-    ]
+    arguments = ["benchmark", "P", "--trainers=mplsm2c,Supervised", "--labeled=1", "--seeds=2", "--steps=12"]
+    arguments += ["--set=sigma=1,4", "--set=head_init=random", *TINY_ARGUMENTS]
+    arguments += ["-o", "out", "--workspace", workspace_of(stacks)]
     assert cli(*arguments, "--part", "1/2").stdout.count("Training M") == 2
     result = cli(*arguments)
     assert result.stdout.count("already finished") == 3  # sigma is not Supervised's, so that has one row
