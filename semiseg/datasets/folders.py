@@ -65,7 +65,7 @@ def read_folders(
     return Dataset(
         cases,
         problems=problems,
-        notes=notes + stacked.notes,
+        notes=notes + stacked.notes + pairs.notes,
         selection=replace(selection, channels=stacked.channels),
         splits=_splits_of_folders(cases, [scan.name for scan in scans]),
         strays=pairs.strays,

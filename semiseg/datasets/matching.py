@@ -72,7 +72,8 @@ class Matcher:
                 return True
             if match.by_place and match.folder and per_folder[folded(match.folder)] == 1:
                 return False
-            return not match.suffix or per_suffix[folded(match.suffix)] > 1 or has_mask_word(stem(match.mask))
+            is_said = has_mask_word(stem(match.mask)) or (match.by_place and is_named_as_mask(match.mask))
+            return not match.suffix or per_suffix[folded(match.suffix)] > 1 or is_said
 
         return [match if is_credible(match) else Match(match.mask) for match in matches]
 
@@ -86,6 +87,9 @@ class Matcher:
         place = _place(folders)
         if match := self._near(mask, ("name", folded(name)), place):
             return self._plausible(match)
+        first_channel = name.endswith("_0000") and self._near(mask, ("name", folded(name[:-5])), place)
+        if first_channel and any("_0000." in file.name for file in first_channel.scans[0].files):
+            return first_channel if len(first_channel.scans[0].files) == 1 else Match(mask)
         match = self._by_name(mask, name, folders)
         if numbered := _NUMBERED.fullmatch(name):
             part = replace(self._by_name(mask, numbered[1], folders, is_part=True), number=numbered[2])
@@ -190,7 +194,7 @@ class Matcher:
                     self._add(("folder", *named), self._place(folders[:depth]), scan)
                     if not _place(folders[depth + 1 :]):
                         self._add(("own folder", *named), self._place(folders[:depth]), scan)
-            if not place and (scan.dicom or not own):
+            if not place and len(self.scans) == 1 and (scan.dicom or not own):
                 self._add(("folder",), (), scan)
 
     def _near(self, mask: Source, key: Key, place: Place) -> Match | None:

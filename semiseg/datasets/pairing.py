@@ -25,6 +25,7 @@ class Pairs:
     strays: list[Source] = field(default_factory=list)
     orphans: list[str] = field(default_factory=list)  # the problems of strays that fit no scan
     ambiguities: list[str] = field(default_factory=list)  # and of the others
+    notes: list[str] = field(default_factory=list)
 
     def refuse(self, mask: Source, problem: str) -> None:
         self.strays.append(mask)
@@ -119,3 +120,7 @@ def _name_classes(by_scan: dict[Source, list[Match]], pairs: Pairs, classes_give
                 kept[folded(name), match.mask.name if match.mask.dicom else match.number] = match
         if kept:
             pairs.masks[scan] = [(match.mask, class_of(match)) for match in kept.values()]
+        if not pairs.notes and len({name for name, _ in kept}) < len(kept) and not group[0].mask.dicom:
+            pairs.notes.append(
+                f"Numbered masks, as {scan} has, are joined. If each is a class, name them so in the table of cases."
+            )

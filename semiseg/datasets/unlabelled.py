@@ -1,5 +1,6 @@
 """For `predict`: the scans in a folder or a table, with the channels and spacing that a model expects."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from semiseg.datasets.table import read_table
 from semiseg.errors import SemisegError
 from semiseg.images.discovery import list_folder, name_clashes, shorten_names
 from semiseg.images.selection import Selection
+
+log = logging.getLogger(__name__)
 
 
 def find_scans(inputs: Path, is_table: bool, output: Path, selection: Selection) -> Dataset:
@@ -32,9 +35,7 @@ def _read_folder(folder: Path, output: Path, selection: Selection) -> Dataset:
     if not scans and not listing.problems:
         raise SemisegError(f"{folder} holds no scans in a supported format. Check the path.")
     if masks:
-        listing.notes.append(
-            f"{len(masks)} files are masks of the scans beside them, and are skipped, such as {masks[0]}."
-        )
+        log.info(f"{len(masks)} files are masks of the scans beside them, and are skipped, such as {masks[0]}.")
     if not selection.channels and (problem := modality_problem(scans)):
         raise SemisegError(problem)
     stacked = stack_channels(scans, [], selection.channels) if selection.channels else Stacked(scans)

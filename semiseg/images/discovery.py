@@ -19,6 +19,7 @@ _NOT_SCANS = re.compile(
 )
 _NOT_DATA = (".", "__MACOSX", "semiseg-workspace")
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
+_EXTENDED = re.compile(r"(.+_\d{4})[-_. ]")  # x_0001_mask says that x_0001 is a case
 _MAX_CHANNEL_FILES = 8  # more than this are numbered cases, such as slice_0000 to slice_0099
 
 
@@ -107,15 +108,22 @@ def _has_dicom_mark(path: Path) -> bool:
 
 def _group_channels(listing: Listing, whole_names: Collection[str]) -> None:
     groups, scans = defaultdict(list), []
+    others = (*whole_names, *(stem(source).casefold() for source in listing.scans))
+    whole_names = {*whole_names, *(match[1] for match in map(_EXTENDED.match, others) if match)}
     for source in listing.scans:
         if match := _CHANNEL.fullmatch(source.name):
             groups[match[1]].append((int(match[2]), source))
         else:
             scans.append(source)
+    # If only the first file of each of several sets has a mask, the others may well be its channels.
+    are_sets = sum(len(members) > 1 for members in groups.values()) > 1
+    is_certain = not are_sets or any(
+        number and stem(source).casefold() in whole_names for members in groups.values() for number, source in members
+    )
     for name, members in groups.items():
         members.sort(key=lambda member: member[0])
         numbers, sources = [number for number, _ in members], [source for _, source in members]
-        is_named_whole = any(stem(source).casefold() in whole_names for source in sources)
+        is_named_whole = is_certain and any(stem(source).casefold() in whole_names for source in sources)
         if numbers[0] != 0 or numbers[-1] >= _MAX_CHANNEL_FILES or (is_named_whole and len(sources) > 1):
             scans += sources
         elif numbers == list(range(len(numbers))):

@@ -27,6 +27,7 @@ ONE = ["label 255"]
         ("i/PANCREAS_000{}.nii", "l/label{}.nii", ONE),
         ("i/x{}.png", "l/x{}.png.png", ONE),
         ("i/s{}/ct.nii", "l/s{}.nii", ONE),
+        ("i/s{}_0000.nii", "l/s{}_0000.nii", ONE),
         ("d/s{}_ct.nii", "d/s{}_seg.nii", ONE),
         ("d/images/{}.png", "d/masks/{}.png", ONE),
         ("d/photos/{}.png", "d/outlines/{}.png", ONE),
@@ -82,6 +83,7 @@ def test_common_layouts_need_no_option_and_survive_the_table(scans, masks, class
         ("d/p{}_t2.nii|d/p{}_adc.nii", "d/p{}_t2_seg.nii", "--channels t2,adc"),
         ("d/p{}/t1.nii|d/p{}/t2.nii|d/p{}/cbv.nii", "d/p{}/seg.nii", "cbv.nii: it is none of t1, t2"),
         ("i/x{}.png", "l/x{}_liver.png|l/x{}.png", "two masks"),
+        ("i/x{}_0000.nii|i/x{}_0001.nii", "l/x{}_0000.nii", "has no image"),
         ("i/x{}.png", "l/x{}.pdf", "no mask of these scans"),
     ],
 )
@@ -102,6 +104,14 @@ def test_two_outlines_of_one_thing_are_neither_two_lesions_nor_two_classes(names
         for shift, name in enumerate(names):
             save(f"l/x{number}_{name}.png", np.roll(spot(), shift, 0))
     assert "raters" in check_here().problems[0]
+
+
+@pytest.mark.parametrize("images, labels", ["il", "dd"])
+def test_a_few_numbered_pictures_are_not_channels_if_their_masks_say_so(images, labels):
+    for number in range(4):
+        write_case(f"{images}/cell_000{number}.png", f"{labels}/cell_000{number}_mask.png" * (number < 2))
+    checked = check_here()
+    assert not checked.problems and (len(checked.dataset.cases), len(checked.masks())) == (4, 2)
 
 
 def test_a_mask_is_never_a_scan():
