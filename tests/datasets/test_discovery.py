@@ -183,7 +183,7 @@ def test_nnunet_raw_with_regions_ignore_and_an_unlabelled_folder(monkeypatch):
     prepared = semiseg.prepare("Rings")
     assert [bool(case.masks) for case in prepared.cases] == [True] * 5 + [False] * 2
     run = train(prepared, steps=600, settings={"learning_rate": 0.01})
-    assert run.scores("val").mean() > 0.8 and semiseg.Model(run).heads.count == 3
+    assert run.scores("val").mean() > 0.8 and semiseg.Model(run).label_space.count == 3
     assert sorted(root.rglob("*")) == files
     for trainer in ("MPLSM2C", "UAMT", "URPC", "BCP", "UniMatch"):
         assert np.isfinite(train(prepared, trainer=trainer, steps=3).record.history[-1].means["labelled loss"])
