@@ -60,7 +60,7 @@ def large_picture() -> None:
         Path(folder).mkdir()
         noise = np.random.default_rng(0).integers(0, 9, array.shape, np.uint8) * (array is not mask)
         Image.fromarray((array + noise)[:2400, :2400]).save(Path(folder, "a.png"))
-    timed("semiseg", "plan-and-preprocess", "-d", "atlas", "--images", "atlas", "--labels", "atlas-labels")
+    timed("semiseg", "plan-and-preprocess", "-datlas", "--images=atlas", "--labels=atlas-labels", "--class=*=*")
     timed("semiseg", "train", "atlas", "--trainer=Supervised", "--steps=5", "--set=coarsen=1", "--name=atlas")
     timing = timed("semiseg", "predict", "-i", "wide", "-o", "wide-masks", "-m", "atlas", "--no-tta")
     row("Predict a 2,400² picture, 120 classes, --no-tta", timing)

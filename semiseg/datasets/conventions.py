@@ -43,7 +43,7 @@ def settle_conventions(
         background = 0 if is_declared else _background(dataset, plain)
         dataset.selection = replace(selection, background=background or None)
     aliases = _aliases(dataset, [file for _, file in plain], expected)
-    if selection.classes or is_declared:
+    if selection.classes or selection.each_value or is_declared:
         takes_all = [rule.sources for rule in selection.classes] == [("*",)]
         return Conventions(background, takes_all and any(len(file.labels) > 2 for _, file in plain), aliases)
     cells = are_cells([file.numbering for _, file in plain])
@@ -53,7 +53,7 @@ def settle_conventions(
         source, file = max(plain, key=lambda pair: len(pair[1].labels))
         dataset.problems.append(
             f"{source}: its {len(file.labels)} values may be classes, or may number the objects of one class. "
-            "Pass --class 'cells=*' if they are one class, or --class NAME=VALUE for each class."
+            "Pass --class 'cells=*' if they are one class, or --class '*=*' if each is a class."
         )
     return Conventions(background, bool(cells), aliases)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from semiseg.images.geometry import bounding_box
 
@@ -30,6 +29,8 @@ def measure(prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[flo
     if not predicted:
         return metrics | dict.fromkeys(PAPER_METRICS, 0.0)
     if true:
+        from scipy.spatial import KDTree  # late: `predict` imports this module, and never measures
+
         surfaces = _surface(prediction, thick), _surface(reference, thick)
         shared = np.zeros(np.count_nonzero(surfaces[0] & surfaces[1]))  # most of a good mask, and needs no search
         points = [np.argwhere(surface) for surface in surfaces]

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from semiseg.errors import SemisegError
@@ -31,12 +31,16 @@ class Selection:
     channels: tuple[str, ...] = ()
     spacing: Spacing | None = None
     background: Value | None = None  # None until the user or the masks have said
+    each_value: bool = False  # --class '*=*': each value is a class, however much they look like numbered cells
 
     @classmethod
     def parse(
         cls, classes: Classes | None = None, channels: Channels | None = None, spacing: str | None = None
     ) -> "Selection":
         sources = _sources_by_class(classes or ())
+        each_value = sources.pop("*", None) is not None
+        if each_value and set(map(str.casefold, sources)) - {"background"}:
+            raise SemisegError("--class '*=*' makes each value a class, so it goes with no other class. Remove one.")
         stated = next((sources.pop(name) for name in list(sources) if name.casefold() == "background"), None)
         background = _value(stated[0]) if stated and len(stated) == 1 else None
         if stated and background is None:
@@ -44,14 +48,13 @@ class Selection:
         names = _split(channels) if isinstance(channels, str) else [str(name).strip() for name in channels or ()]
         if len({name.casefold() for name in names}) < len(names):
             raise SemisegError(f"--channels {','.join(names)} names a channel twice. Name each once.")
-        return cls(_rules(sources, background), tuple(names), Spacing.parse(spacing) if spacing else None, background)
+        voxel = Spacing.parse(spacing) if spacing else None
+        return cls(_rules(sources, background), tuple(names), voxel, background, each_value)
 
     def over(self, earlier: "Selection") -> "Selection":
         """With what `earlier` says wherever this says nothing."""
-        of_masks = self if self.classes or self.background is not None else earlier
-        return Selection(
-            of_masks.classes, self.channels or earlier.channels, self.spacing or earlier.spacing, of_masks.background
-        )
+        of_masks = self if self.classes or self.each_value or self.background is not None else earlier
+        return replace(of_masks, channels=self.channels or earlier.channels, spacing=self.spacing or earlier.spacing)
 
     def lists(self, value: Value) -> bool:
         """Whether a class names this very value."""

@@ -9,7 +9,6 @@ from semiseg.images.types import UNKNOWN
 from semiseg.planners.fingerprint_extractor import FingerprintExtractor
 from semiseg.planners.recipe import size_configuration
 from semiseg.planners.training_set import TrainingSet
-from semiseg.planners.twins import axes_with_unlabelled_twins
 from semiseg.records.plans import ModelInfo, Plans
 from semiseg.records.settings import Settings
 
@@ -18,14 +17,8 @@ INHERITED = ("network", "width", "max_width", "stages", "patch", "coarsen")  # t
 _CT_WINDOW = "foreground_intensity_properties_per_channel"
 
 
-def sided_axes(cases: TrainingSet) -> list[int]:
-    """Those along which only the side tells a class from another class, or from its unlabelled twin."""
-    pairs = ((cases.stored_image(case)[0], cases.stored_labels(case)) for case in cases.labeled)
-    return sorted({*cases.anatomy.sided_axes, *axes_with_unlabelled_twins(pairs)})
-
-
 def needs_3d(cases: TrainingSet, mirror: str) -> bool:
-    return cases.configuration == "2d" and mirror == "auto" and 0 in sided_axes(cases)
+    return cases.configuration == "2d" and mirror == "auto" and 0 in cases.sided_axes
 
 
 def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans | None = None) -> Plans:
@@ -41,7 +34,7 @@ def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans |
 
 def _describe(cases: TrainingSet, settings: Settings, seed: int) -> ModelInfo:
     anatomy, description, dimensions = cases.anatomy, cases.prepared.description, cases.dimensions
-    sided, may_mirror = sided_axes(cases) if settings.mirror == "auto" else [], settings.mirror != "off"
+    sided, may_mirror = cases.sided_axes if settings.mirror == "auto" else [], settings.mirror != "off"
     index_of = {label.value: index for index, label in enumerate(cases.classes, 1)}
     images = [cases.prepared.fingerprints[case.name].image for case in (*cases.labeled, *cases.unlabeled)]
     return ModelInfo(

@@ -14,6 +14,8 @@ from semiseg.images.types import Label
 from semiseg.planners.anatomy import Anatomy, study
 from semiseg.planners.prepared import Prepared, open_array
 from semiseg.planners.preprocessor import Preprocessor
+from semiseg.planners.twins import axes_with_unlabelled_twins
+from semiseg.progress import tracked
 from semiseg.records.training import Roles
 
 
@@ -67,9 +69,14 @@ class TrainingSet:
         masks = [self.prepared.fingerprints[case.name].mask for case in self.labeled]
         if not any(mask and any(mask.voxels) for mask in masks):
             raise SemisegError(f"The masks of {', '.join(self.roles.labeled)} are empty. Raise --labeled.")
-        return study(
-            ((self.stored_labels(case), self.stored_spacing(case)) for case in self.labeled), len(self.classes)
-        )
+        cases = tracked(self.labeled, "Studying the labels", len(self.labeled))
+        return study(((self.stored_labels(case), self.stored_spacing(case)) for case in cases), len(self.classes))
+
+    @cached_property
+    def sided_axes(self) -> list[int]:
+        """Those along which only the side tells a class from another class, or from its unlabelled twin."""
+        pairs = ((self.stored_image(case)[0], self.stored_labels(case)) for case in self.labeled)
+        return sorted({*self.anatomy.sided_axes, *axes_with_unlabelled_twins(pairs)})
 
     def digest(self, with_unlabeled: bool) -> str:
         """Changes with any scan or label that training sees. The arrays are named by their content."""

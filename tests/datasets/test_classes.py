@@ -141,6 +141,16 @@ def test_numbered_cells_are_one_class_also_where_there_are_few_and_on_a_second_l
     assert semiseg.prepare("cells") == first and all(case.masks[0].cells for case in first.cases)
 
 
+def test_one_mask_of_many_like_objects_stops_until_the_user_says_what_they_are():
+    places = [(y, x) for y in range(3, SIDE, 6) for x in range(3, SIDE, 6)][:15]
+    write_case("i/a.png")
+    save("l/a.png", sum(n * disc(place, 2, (SIDE, SIDE)) for n, place in enumerate(places, 1)).astype(np.uint8))
+    assert "--class '*=*'" in check_here().problems[0]
+    for rule, count in (("*=*", 15), ("cells=*", 1)):
+        checked = check_here(classes=rule)
+        assert not checked.problems and len(checked.classes) == count
+
+
 def test_a_class_that_only_some_masks_have_is_named():
     write_pairs(*"abcd")
     save("l/a.png", spot() + spot(1, 100))

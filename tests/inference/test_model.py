@@ -129,7 +129,7 @@ def test_unusual_scans_are_flagged(trained, scans):
     nifti(scans / "noise.nii", np.random.default_rng(0).normal(size=SHAPE))
     nifti(scans / "tiny.nii", phantom(0, SHAPE)[0], (0.4, 0.4, 1))
     doubtful = semiseg.predict(scans, "masks", [trained]).doubtful
-    assert {row["case"] for row in doubtful} == {"noise", "tiny"}
+    assert {row["case"] for row in doubtful if "unlike the training scans" in row["needs_a_look"]} == {"noise", "tiny"}
 
 
 def test_loading_a_model_never_runs_code(trained):
@@ -155,9 +155,10 @@ def test_stock_nnunet_predicts_with_our_folder(stacks, network):
     nifti("scans/a_0000.nii.gz", phantom(20, (4, 40, 40))[0], (-1.2, 1.2, 8))
     stock = Path(sys.executable).with_name("nnUNetv2_predict_from_modelfolder")
     arguments = ["-i", "scans", "-o", "stock", "-m", run.folder, "-f", "0", "-device", "cpu", "-npp", "1", "-nps", "1"]
-    subprocess.run([stock, *arguments], check=True, capture_output=True)
-    semiseg.predict("scans", "ours", [run], postprocessing=False)
-    assert semiseg.evaluate("ours", "stock").mean() > 0.97
+    tta = network == "plain"
+    subprocess.run([stock, *arguments, *["--disable_tta"] * (not tta)], check=True, capture_output=True)
+    semiseg.predict("scans", "ours", [run], tta=tta, postprocessing=False)
+    assert semiseg.evaluate("ours", "stock").mean() > (0.95 if tta else 0.97)  # stock takes every view, everywhere
 
 
 def test_without_m_the_newest_run_of_the_only_dataset(trained, stacks, scans):

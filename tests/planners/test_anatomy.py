@@ -56,5 +56,8 @@ def test_real_anatomy_without_sides_is_mirrored(pattern):
 def test_large_objects_get_a_coarser_spacing_and_thin_ones_do_not():
     for radii, coarser in (((2, 60, 60), True), ((2, 70, 2), False)):
         mask = ball((3, 160, 160), (1, 80, 80), radii).astype(np.uint8)
-        setup = Setup.small(write(lambda _, mask=mask: (mask + 1.0, mask), 1, 1), "Supervised")
+        setup = Setup.small(
+            write(lambda _, mask=mask: (mask + np.random.default_rng(0).normal(1, 0.1, mask.shape), mask), 1, 1),
+            "Supervised",
+        )
         assert (setup.plans.spacing[0] > 3) == coarser

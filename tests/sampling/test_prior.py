@@ -49,8 +49,12 @@ def test_a_smaller_second_lesion_is_not_taught_away():
 def test_hard_negatives_are_cut_on_purpose_and_taught_as_background():
     shape = (3, 128, 128)
     organ, look_alike = ball(shape, (1, 30, 30), (2, 12, 12)), ball(shape, (1, 100, 100), (2, 4, 4))
+
+    def noise(seed):
+        return np.random.default_rng(seed).uniform(1, 1.001, shape)
+
     halves = 1 + (np.indices(shape)[2] // 30 == 1)
-    prepared = write(lambda seed: (1 + seed / 100 + organ + 1.0 * look_alike, (organ * halves).astype(np.uint8)), 1, 3)
+    prepared = write(lambda seed: (noise(seed) + (organ | look_alike), (organ * halves).astype(np.uint8)), 1, 3)
     setup = Setup.small(prepared, "EMASM2C", unlabeled_batch=200, look_alikes=0.5, foreground=1, coarsen=1)
     trainer, resumed = (setup.trainer(torch.device("cpu")) for _ in range(2))
     trainer.prior.advance(0, 10**9, lambda image: ((image[0] > 0).numpy() * halves).astype(np.uint8))
