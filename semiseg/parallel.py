@@ -28,12 +28,25 @@ def _without_openmp() -> None:
         threadpool_limits(1, "openmp")  # this thread's only
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], ahead: int = WORKERS) -> Iterator[Result]:
-    """Yield results in order, working on at most `ahead` more, so that memory stays flat."""
+def in_threads(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int = WORKERS,
+    alone: Callable[[Item], bool] = lambda _: False,
+) -> Iterator[Result]:
+    """Yield results in order, working on at most `ahead` more, so that memory stays flat.
+
+    An item that is to run `alone` waits for the others, and then has this thread and every core.
+    """
     with workers(ahead) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
-            pending.append(pool.submit(work, item))
+            if alone(item):
+                while pending:
+                    yield pending.popleft().result()
+                yield work(item)
+            else:
+                pending.append(pool.submit(work, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

@@ -1,7 +1,7 @@
 """A trained model, loaded once."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, overload
@@ -25,10 +25,14 @@ from semiseg.inference.model_files import PLANS, WEIGHTS, load_model
 from semiseg.inference.quality import Quality, judge
 from semiseg.inference.sliding_window import SlidingWindow
 from semiseg.networks.build import build_network
+from semiseg.parallel import Item, Result, in_threads
 from semiseg.planners.preprocessor import Placement, Preprocessor
 from semiseg.progress import tracked
 from semiseg.records.plans import ModelInfo, Plans
 from semiseg.workspace import PathLike, Workspace
+
+_SHARED_VALUES = 1 << 28  # for all scans in work at once
+_VALUES_BESIDE = 32  # per voxel: about what the network holds
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,24 @@ class Model:
         quality = judge(indices, doubt, frame.voxel_volume, frame.appearance, self.info)
         undo = placement.orientation.undo
         return Prediction(undo(indices), quality, frame.voxel_volume, None if kept is None else undo(kept))
+
+    def in_turn(
+        self,
+        work: Callable[[Item], Result],
+        items: Iterable[Item],
+        count: int,
+        frames: Callable[[Item], list[Preprocessed]],
+    ) -> Iterator[Result]:
+        """Map `work`, which segments an item's `frames`. On a CPU, many small scans go fastest with a core each."""
+        cores = torch.get_num_threads()
+        if self.window.device.type != "cpu" or not 1 < cores <= count / 2:
+            return map(work, items)
+
+        def is_large(item: Item) -> bool:
+            voxels = sum(max(image[0].size, math.prod(at.shape)) for each in frames(item) for at, image in each.inputs)
+            return voxels * (self.label_space.count + _VALUES_BESIDE) * cores > _SHARED_VALUES
+
+        return in_threads(work, items, cores, is_large)
 
     def _pieces(self, frame: Preprocessed, tta: bool) -> Iterator[tuple[Box, Tensor]]:
         """The members' mean probabilities on the cropped scan's grid, in pieces of bounded size."""

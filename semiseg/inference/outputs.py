@@ -57,6 +57,9 @@ class _Job:
     digest: str  # of the model, the scan and the options
 
 
+_Loaded = tuple[_Job, Scan, list["Preprocessed"]]
+
+
 class MaskFolder:
     def __init__(self, folder: Path, model: "Model", options: OutputOptions, refuses_masks: bool = False) -> None:
         """If it `refuses_masks`, a file that looks like a mask is not segmented."""
@@ -73,21 +76,25 @@ class MaskFolder:
         result, model, options = Predicted(), self.model, self.options
         jobs = self._what_is_left(sources, replacing, result)
 
-        def segment(job: _Job, loaded: "tuple[Scan, list[Preprocessed]] | SemisegError") -> Any:
+        def segment(loaded: _Loaded | SemisegError) -> Any:
             if isinstance(loaded, SemisegError):
                 return loaded
+            job, scan, frames = loaded
             if known and job.source in known:
-                return job, loaded[0], [known[job.source]]
-            return job, loaded[0], [model.segment(frame, options.tta, options.probabilities) for frame in loaded[1]]
+                return job, scan, [known[job.source]]
+            return job, scan, [model.segment(frame, options.tta, options.probabilities) for frame in frames]
 
         def write(segmented: Any) -> list[Row] | SemisegError:
             return segmented if isinstance(segmented, SemisegError) else self._write(*segmented)
 
-        def read(job: _Job) -> "tuple[Scan, list[Preprocessed]]":
+        def read(job: _Job) -> _Loaded:
             scan = scans.pop(job.source) if scans and job.source in scans else read_scan(job.source)
             return self._preprocess(job, scan)
 
-        segmented = map(segment, jobs, in_threads(or_error(read), jobs, ahead=1))
+        loaded = in_threads(or_error(read), jobs, ahead=1)
+        segmented = model.in_turn(
+            segment, loaded, len(jobs), lambda each: [] if isinstance(each, SemisegError) else each[2]
+        )
         for rows in tracked(in_threads(or_error(write), segmented, ahead=1), "Predicting", len(jobs)):
             result.problems.append(str(rows)) if isinstance(rows, SemisegError) else result.rows.extend(rows)
         if result.rows:
@@ -116,13 +123,13 @@ class MaskFolder:
                 result.problems.append(f"{path} exists, edited or from another model or scan. Pass --overwrite.")
         return jobs
 
-    def _preprocess(self, job: _Job, scan: Scan) -> "tuple[Scan, list[Preprocessed]]":
+    def _preprocess(self, job: _Job, scan: Scan) -> _Loaded:
         if self.refuses_masks and looks_like_mask(scan) and scan.voxels.any():
             raise SemisegError(f"{job.source}: it looks like a mask, not a scan. Move it away, or list it in --cases.")
         for note in scan.notes:
             log.warning(f"{job.source}: {note}.")
         with about(job.source):
-            return scan, self.model.preprocess(scan)
+            return job, scan, self.model.preprocess(scan)
 
     def _write(self, job: _Job, scan: Scan, frames: list["Prediction"]) -> list[Row]:
         name, labels, staging = job.source.name, self.model.labels, self.folder / FOLDER

@@ -75,9 +75,12 @@ def predictions(
 ) -> Iterator[tuple[Case, Scan, Prediction]]:
     """The network's own result for each case, with progress under `title`."""
 
-    def read(case: Case) -> tuple[Scan, Preprocessed]:
+    def read(case: Case) -> tuple[Case, Scan, Preprocessed]:
         scan = read_scan(case.image)
-        return scan, model.preprocess(scan)[0]
+        return case, scan, model.preprocess(scan)[0]
 
-    for case, (scan, frame) in tracked(zip(cases, in_threads(read, cases, ahead=1)), title, len(cases)):
-        yield case, scan, model.segment(frame, tta)
+    def segment(loaded: tuple[Case, Scan, Preprocessed]) -> tuple[Case, Scan, Prediction]:
+        return loaded[0], loaded[1], model.segment(loaded[2], tta)
+
+    segmented = model.in_turn(segment, in_threads(read, cases, ahead=1), len(cases), lambda loaded: [loaded[2]])
+    return tracked(segmented, title, len(cases))

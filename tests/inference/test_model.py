@@ -171,3 +171,13 @@ def test_without_m_the_newest_run_of_the_only_dataset(trained, stacks, scans):
             assert semiseg.Model(workspace="w").folders[0].name == "new"
     assert "-m: other (B), new (A)" in cli("predict", "-i", scans, "-o", "o", "--workspace", "w", ok=False).stderr
     assert "trained" in cli("runs", "--workspace", workspace_of(stacks)).stdout
+
+
+def test_scans_side_by_side_get_the_same_masks_in_order(trained, stacks, monkeypatch):
+    scans = data_of(stacks) / "images"
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    alone = semiseg.predict(scans, "alone", [trained]).rows
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr("semiseg.devices.usable_cores", lambda: 3)
+    assert [row["case"] for row in semiseg.predict(scans, "beside", [trained]).rows] == [row["case"] for row in alone]
+    assert semiseg.evaluate("beside", "alone").mean() > 0.999

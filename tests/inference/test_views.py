@@ -1,4 +1,4 @@
-"""Mirrored views go where there may be foreground, and stop when they agree."""
+"""Mirrored views go where there may be foreground, and nowhere else."""
 
 import pytest
 import torch
@@ -26,15 +26,14 @@ def two_objects():
     return image
 
 
-def test_a_large_object_gets_one_more_view_if_that_agrees_and_a_small_one_gets_all(two_objects):
+def test_each_object_gets_its_own_box(two_objects):
     found, seen = refined(lambda image: image, two_objects)
-    assert seen == [(3, 32, 32), *[(1, 16, 16)] * 3]
+    assert seen == [(3, 32, 32)] * 3 + [(1, 16, 16)] * 3
     torch.testing.assert_close(found, two_objects[0])
 
 
-def test_views_that_disagree_are_all_averaged(two_objects):
-    found, seen = refined(lambda image: image.roll(4, -1), two_objects)
-    assert seen.count(seen[0]) == 3
+def test_views_are_averaged_equally(two_objects):
+    found, _ = refined(lambda image: image.roll(4, -1), two_objects)
     assert found[2, 30, 45].item() == pytest.approx(0.45)  # two of the four views are shifted this way
 
 
