@@ -32,7 +32,7 @@ def both(commit: str) -> Iterator[dict[str, Path]]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         subprocess.run(["git", "archive", "-o", Path(folder, "release.tar"), commit], cwd=ROOT, check=True)
         shutil.unpack_archive("release.tar", "release", filter="data")
-        yield {commit: Path("release").resolve(), "now": ROOT}
+        yield {"now": ROOT, commit: Path("release").resolve()}
 
 
 def command(source: Path, *arguments: object, plain: bool = False) -> Timing:
