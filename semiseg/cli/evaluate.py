@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 import semiseg
-from semiseg.cli.options import Cases, Classes, Spacing, WorkspaceOption, fail_on, say
+from semiseg.cli.options import Cases, Classes, Spacing, WorkspaceOption, fail_on, say, table_path
 
 
 def command(
@@ -13,7 +13,7 @@ def command(
     cases: Cases = None,
     classes: Classes = None,
     spacing: Spacing = None,
-    csv: Annotated[Path | None, Option(help="Write a row per case and label.")] = None,
+    csv: Annotated[Path | None, Option(callback=table_path, help="Write a row per case and label.")] = None,
     ignore_value: Annotated[int | None, Option(help="The references' value for voxels that do not count.")] = None,
     workspace: WorkspaceOption = None,
 ) -> None:

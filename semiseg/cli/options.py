@@ -57,6 +57,13 @@ def pairs(texts: list[str] | None) -> dict[str, str]:
     return {key.strip().replace("-", "_"): value for key, _, value in split}
 
 
+def table_path(path: Path | None) -> Path | None:
+    """Refuse a --csv that names some other kind of file, such as a mask."""
+    if path and path.exists() and path.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
+        raise SemisegError(f"{path} exists and is no table, so --csv would destroy it. Give a name that ends in .csv.")
+    return path
+
+
 def fail_on(problems: list[str]) -> None:
     if problems:
         raise SemisegError("\n".join(problems))

@@ -4,13 +4,13 @@ from typing import Annotated
 from typer import Option
 
 import semiseg
-from semiseg.cli.options import Device, RunName, WorkspaceOption, say
+from semiseg.cli.options import Device, RunName, WorkspaceOption, say, table_path
 
 
 def command(
     run: RunName,
     count: Annotated[int, Option("-n", help="How many scans.")] = 5,
-    csv: Annotated[Path | None, Option(help="Write the list, best first.")] = None,
+    csv: Annotated[Path | None, Option(callback=table_path, help="Write the list, best first.")] = None,
     drafts: Annotated[Path | None, Option(help="Folder for the draft masks. By default in the workspace.")] = None,
     rule: Annotated[str, Option(metavar="random|uncertain", help="How to choose.")] = "random",
     seed: int = 0,

@@ -1,4 +1,4 @@
-"""`run`'s training: the comparison with a labelled-only model, and then the final model on every label."""
+"""`run`'s training: the comparison with a labelled-only model, and then the final model on every training label."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ import torch
 
 from semiseg.evaluation.paired import compare
 from semiseg.files import digest
-from semiseg.jobs.budget import OVERHEAD, USABLE_STEPS, Deadline, scan_seconds, time_step
+from semiseg.jobs.budget import OVERHEAD, Deadline, scan_seconds, time_step, usable_steps
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.request import Request
@@ -30,13 +30,14 @@ _ENOUGH_HELD_OUT = 5  # patients; with fewer, cross-validation gives a better es
 _MOST_FOLDS = 5
 _SHORTEST_COMPARISON = 0.25  # of the final run; with more folds than this allows, neither model would be mature
 _SHORTEST_DEFAULT_SECONDS = 600
-_REPORT_SECONDS = 4
+_CLOSING_SECONDS = 7  # loading the data and the model, and the report
 
 
 def train_with_baseline(prepared: Prepared, request: Request, started: float, device: torch.device) -> Run:
     """The final run. Runs that are already there are not repeated. A budget runs from `started`."""
-    labeled = {case.patient for case in prepared.cases if case.masks}
-    everyone = Roles([patient for role in prepared.split.values() for patient in role if patient in labeled], [], [])
+    labeled = {case.patient for case in prepared.cases if case.masks} - {*prepared.reserved}
+    patients = [patient for role in prepared.split.values() for patient in role if patient in labeled]
+    everyone = Roles(patients, [], prepared.reserved)
     cases = TrainingSet(prepared, prepared.plans["default_configuration"][0], everyone)
     cases = with_sides_apart(cases, request.unchecked_settings(cases, device).mirror)
     # Without the device's plan, so that a stopped job continues on another card.
@@ -44,7 +45,8 @@ def train_with_baseline(prepared: Prepared, request: Request, started: float, de
     key = digest(identity.release, identity.data, request.name(cases))[:8]
     comparisons = prepared.folder / "comparisons" / key
     folder = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{key}")
-    deadline = Deadline(started, sum(not case.masks for case in prepared.cases), _REPORT_SECONDS)
+    scans = sum(not case.masks for case in prepared.cases) + len(prepared.cases_of(prepared.reserved))
+    deadline = Deadline(started, scans, _CLOSING_SECONDS)
     if not (stored := comparisons / "plan.json").exists():
         write_record(stored, _plan_comparison(cases, request, deadline, device))
     plan = read_record(stored, ComparisonPlan)
@@ -75,7 +77,10 @@ def train_with_baseline(prepared: Prepared, request: Request, started: float, de
 def _train_folds(
     cases: TrainingSet, request: Request, plan: ComparisonPlan, folder: Path, device: torch.device
 ) -> list[Run]:
+    """The test patients take no part."""
     request, runs = replace(request, given=request.given | {"steps": plan.steps}, minutes=None), []
+    kept = [case for case in cases.prepared.cases if case.patient not in cases.roles.test]
+    cases = replace(cases, prepared=replace(cases.prepared, cases=kept))
     for number, held_out in enumerate(plan.folds):
         roles = Roles([patient for patient in cases.roles.labeled if patient not in held_out], held_out, [])
         runs.append(fit(replace(cases, roles=roles), request, folder / f"{request.method.__name__}-{number}", device))
@@ -91,6 +96,7 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     scoring = 2 * len(cases.labeled) * per_scan
     default = max(2 * settings.steps * per_step, _SHORTEST_DEFAULT_SECONDS)
     budget = 60 * request.minutes - other - scoring if request.minutes else default
+    usable = usable_steps(len(cases.classes))
     final = min(budget / 2 / per_step, settings.steps)
     paired = (budget - final * per_step) / ((1 + _BASELINE_COST) * per_step)
     if (
@@ -99,13 +105,11 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     ):
         folds = [held_out]
     else:
-        count = min(
-            len(patients), int(np.clip(paired / max(_SHORTEST_COMPARISON * final, USABLE_STEPS), 2, _MOST_FOLDS))
-        )
+        count = min(len(patients), int(np.clip(paired / max(_SHORTEST_COMPARISON * final, usable), 2, _MOST_FOLDS)))
         folds = [patients[start::count] for start in range(count)] if count > 1 else []
     steps = int(min(paired / max(len(folds), 1), final))
     # Two models that have learned nothing yet would show no difference.
-    folds = folds if steps >= min(USABLE_STEPS, settings.steps) else []
+    folds = folds if steps >= min(usable, settings.steps) else []
     seconds = other + (final + len(folds) * steps * (1 + _BASELINE_COST)) * per_step + scoring * bool(folds)
     return ComparisonPlan(folds, steps, step_seconds, request.minutes or seconds / 60)
 
@@ -114,7 +118,7 @@ def _announce(plan: ComparisonPlan, patients: int) -> str:
     comparison = f"{len(plan.folds)} pair(s) of {plan.steps}-step runs with and without the unlabelled scans, then "
     return (
         f"This will take about {max(1, round(plan.minutes))} min: {comparison * bool(plan.folds)}"
-        "a run with every label, then the masks. Ctrl-C stops it, and the same command continues."
+        "a run with every training label, then the masks. Ctrl-C stops it, and the same command continues."
         + "\nThat is too short to compare with a labelled-only model or to give a score. Raise --minutes for those."
         * (patients > 1 and not plan.folds)
     )

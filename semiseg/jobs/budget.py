@@ -16,10 +16,10 @@ from semiseg.records.settings import Settings
 from semiseg.sampling.loading import training_data
 
 log = logging.getLogger(__name__)
-USABLE_STEPS = 300  # with fewer, a model has barely started
+_USABLE_STEPS, _STEPS_PER_CLASS = (300, 1500), 100  # classes are learned one after another
 OVERHEAD = 1.1  # validation, the prior and checkpoints, on top of the steps
 _LEAST_TRAINING = 0.25  # of a budget, however long the rest takes
-_PREDICTED_PER_TRAINED = 5  # voxels, in equal times
+_PREDICTED_PER_TRAINED = {2: 5.5, 3: 3}  # voxels in equal times, by dimensions: 3D tiles overlap more
 _HOST_SECONDS_PER_VOXEL = 1e-7  # reading, resampling, judging and writing
 
 
@@ -38,6 +38,11 @@ class Allowance:
     needed_minutes: int  # for a usable model
 
 
+def usable_steps(classes: int) -> int:
+    """With fewer, a model has barely started."""
+    return min(max(_STEPS_PER_CLASS * classes, _USABLE_STEPS[0]), _USABLE_STEPS[1])
+
+
 def time_step(cases: TrainingSet, request: Request, settings: Settings, device: torch.device) -> float:
     """On two scans of each kind, so that a large dataset is not loaded twice."""
 
@@ -50,14 +55,15 @@ def time_step(cases: TrainingSet, request: Request, settings: Settings, device: 
 
 
 def scan_seconds(plans: Plans, step_seconds: float) -> float:
-    """An estimate for predicting a typical scan: one pass over all of it, and mirrored views of about a patch."""
+    """An estimate for predicting a typical scan: one pass over all of it, and mirrored views of a part."""
     settings, patch = plans.info.settings, math.prod(plans.patch)
     stored = plans.stock["original_median_shape_after_transp"]
     image = math.prod(plans.stock["configurations"][plans.configuration]["median_image_size_in_voxels"])
     slices, views = stored[0] if len(plans.patch) == 2 else 1, 2 ** len(plans.info.mirror_axes) - 1
     trained = (settings.labeled_batch + settings.unlabeled_batch) * patch
-    predicted = slices * (image + views * min(image, 1.5 * patch))
-    return step_seconds * predicted / (_PREDICTED_PER_TRAINED * trained) + _HOST_SECONDS_PER_VOXEL * math.prod(stored)
+    predicted = slices * (image + views * min(image, max(1.5 * patch, image / 3)))
+    steps = predicted / (_PREDICTED_PER_TRAINED[len(plans.patch)] * trained)
+    return steps * step_seconds + _HOST_SECONDS_PER_VOXEL * math.prod(stored)
 
 
 def allowance(minutes: float, deadline: Deadline, plans: Plans, step_seconds: float) -> Allowance:
@@ -69,5 +75,5 @@ def allowance(minutes: float, deadline: Deadline, plans: Plans, step_seconds: fl
         log.warning(
             f"Starting and predicting take {other / 60:.1f} min, so this will need {(other + seconds) / 60:.1f}."
         )
-    needed = math.ceil((other + OVERHEAD * USABLE_STEPS * per_step) / 60)
+    needed = math.ceil((other + OVERHEAD * usable_steps(len(plans.info.labels)) * per_step) / 60)
     return Allowance(max(2, int(seconds / per_step)), seconds, needed)

@@ -35,8 +35,8 @@ class Run:
         return Scores.stored(self.record.scores.get(role, []))
 
     def held_out(self) -> tuple[str, Scores]:
-        """Which scores the run is judged on, and those: its comparison's, its test or its validation scores."""
-        if self.record.comparison:
+        """Which scores the run is judged on, and those: its test, its comparison's or its validation scores."""
+        if self.record.comparison and self.record.main_role != "test":
             return "held-out", Scores.stored(self.record.comparison.scores)
         return ROLE_NAMES[self.record.main_role], self.scores(self.record.main_role)
 

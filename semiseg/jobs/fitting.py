@@ -15,7 +15,7 @@ from semiseg import __version__
 from semiseg.devices import describe
 from semiseg.engine import distributed
 from semiseg.engine.loop import Outcome
-from semiseg.jobs.budget import USABLE_STEPS, Deadline, allowance, time_step
+from semiseg.jobs.budget import Deadline, allowance, time_step, usable_steps
 from semiseg.jobs.finished import Run
 from semiseg.jobs.memory import within_memory
 from semiseg.jobs.request import Request
@@ -82,7 +82,7 @@ def _plan(
     left = distributed.in_first_process(
         lambda: allowance(request.minutes or 0, deadline, request.plans(cases, settings), step_seconds)
     )
-    if left.steps < USABLE_STEPS and not (request.earlier or distributed.rank()):
+    if left.steps < usable_steps(len(cases.classes)) and not (request.earlier or distributed.rank()):
         log.warning(
             f"--minutes {request.minutes:g} leaves time for about {left.steps} steps, too few for a usable model, so "
             f"every mask will be flagged. Stop with Ctrl-C and pass --minutes {left.needed_minutes} or more."
@@ -103,7 +103,7 @@ def _train(
 
     plans, outcome = within_memory(attempt, request, started.settings, device, lambda: not folder.has_checkpoint())
     steps = outcome.history[-1].step
-    is_undertrained = bool(request.minutes and not request.earlier) and steps < USABLE_STEPS
+    is_undertrained = bool(request.minutes and not request.earlier) and steps < usable_steps(len(cases.classes))
     return plans.with_info(settings=replace(plans.info.settings, steps=steps), is_undertrained=is_undertrained), outcome
 
 

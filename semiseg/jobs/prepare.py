@@ -133,6 +133,7 @@ def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Pre
         plans=plans,
         selection=dataset.selection,
         unit=checked.unit,
+        reserved=[patient for patient in split["test"] if dataset.roles.get(patient) == "test"],
     )
 
 

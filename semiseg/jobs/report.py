@@ -70,7 +70,8 @@ def write_report(run: Run, model: Model, path: Path, masks: Path | None, workspa
 
 
 def _scored_pictures(run: Run, model: Model, prepared: Prepared) -> Iterator[page.Picture]:
-    cases, comparison = {case.name: case for case in prepared.cases}, run.record.comparison
+    cases = {case.name: case for case in prepared.cases}
+    comparison = run.record.comparison if run.record.main_role != "test" else None
     for rank, name, dice in tracked(picks := _spread(run.held_out()[1].by_case()), "Drawing", len(picks)):
         scorer = Path(comparison.models[name]) if comparison else run.folder
         if name in cases and cases[name].masks and (scorer / RUN_FILE).exists():

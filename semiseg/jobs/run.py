@@ -107,9 +107,13 @@ def _refuse_overlap(output: Path, sources: list[Path]) -> None:
 
 
 def _deliver(folder: Path, target: Path) -> Run:
-    """The workspace keeps every model, so the copy in OUT can be replaced."""
+    """The workspace keeps every model, so the copy in OUT can be replaced. The user's own files in it stay."""
     staged = target.parent / FOLDER / "model"
     shutil.rmtree(staged, ignore_errors=True)
-    shutil.copytree(folder, staged)
+    if target.exists():
+        shutil.copytree(target, staged, symlinks=True)
+        shutil.rmtree(staged / "tensorboard", ignore_errors=True)  # these two are of the old model
+        (staged / "report.html").unlink(missing_ok=True)
+    shutil.copytree(folder, staged, dirs_exist_ok=True)
     swap_folder(staged, target)
     return Run.open(target)

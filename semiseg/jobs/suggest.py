@@ -21,7 +21,8 @@ from semiseg.jobs.scoring import predictions
 from semiseg.planners.prepared import DRAFTS, Prepared
 from semiseg.workspace import PathLike, Workspace
 
-RULES = ("random", "uncertain")  # the default is the one that measured better: see docs/results.md
+# The first is the default: choosing uncertain scans did no better in benchmarks/suggestions.py.
+RULES = ("random", "uncertain")
 _DRAWN = "drawn at random, to be representative"
 
 

@@ -1,7 +1,7 @@
 """A dataset as it is stored in the workspace: one manifest, and arrays named by a digest of what went into them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class Prepared:
     plans: dict[str, Any]
     selection: Selection = AS_FOUND  # the user's, completed by what the files say
     unit: Unit = "mm"
+    reserved: list[str] = field(default_factory=list)  # patients whom the user, and not our split, keeps for testing
 
     @property
     def name(self) -> str:

@@ -24,7 +24,7 @@ def describe_run(record: RunRecord) -> str:
             )
     if record.comparison:
         lines += [describe_comparison(record.comparison), as_text(comparison_table(record.comparison.classes))]
-    elif not (record.patients.val or record.patients.test):
+    elif not any(record.scores.values()):
         lines.append(NOTHING_HELD_OUT)
     return "\n".join(lines)
 
@@ -39,7 +39,7 @@ def describe_comparison(comparison: Comparison) -> str:
     design = f"{comparison.folds}-fold cross-validation" if comparison.folds > 1 else "a held-out split"
     return (
         f"{finding}. This comes from {design} over {overall.patients} patients, with {comparison.steps} steps "
-        "for both models. The final model uses every label, so it has no score of its own."
+        "for both models. The final model has also learned from those patients, so these are not its scores."
     )
 
 

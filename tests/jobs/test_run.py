@@ -4,10 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers.runs import shorten_default, train
+from helpers.runs import cli, shorten_default, train
 
 import semiseg
 from semiseg.datasets.phantom import write_phantoms
+from semiseg.jobs.finished import Run
 from semiseg.records.training import Roles
 from semiseg.trainers.ema_sm2c import EMASM2C
 
@@ -54,3 +55,22 @@ def test_run_delivers_the_baseline_if_it_is_clearly_better(short_runs, monkeypat
     record = semiseg.run("images", "labels", "out").run.record
     assert record.trainer == "Supervised" and record.labeled_scans == 20
     assert record.comparison.folds == 1 and record.comparison.classes["mean"].high < 0
+
+
+def test_run_never_learns_from_test_patients_and_keeps_the_users_files(monkeypatch):
+    shorten_default(monkeypatch, 3)
+    write_phantoms(Path(), 3, 2, (4, 32, 32))
+    Path("split.csv").write_text("case,split\nscan02,test\nscan04,test\n")
+    first = semiseg.run("images", "labels", "out", patients="split.csv")
+    records = [Run.open(path.parent).record for path in Path("semiseg-workspace").rglob("run.json")]
+    assert len(records) == 5 and all("scan02" not in each.patients.labeled for each in records)
+    assert max(each.unlabeled_scans for each in records) == 1 and list(first.run.scores().by_case()) == ["scan02"]
+    assert len(first.masks.rows) == 2 and "test patient" in first.report.read_text("utf-8")
+
+    Path("out/model/notes.txt").write_text("mine")
+    semiseg.run("images", "labels", "out", patients="split.csv")
+    assert Path("out/model/notes.txt").read_text() == "mine"
+    with pytest.raises(semiseg.SemisegError, match="holds the labels"):
+        semiseg.predict("images", "labels", ["out/model"], overwrite=True)
+    arguments = ["evaluate", "-p", "out/masks", "-r", "references", "--csv", "labels/scan00.nii.gz"]
+    assert "no table" in cli(*arguments, ok=False).stderr
