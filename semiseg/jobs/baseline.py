@@ -88,7 +88,7 @@ def _train_folds(
 
 
 def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, device: torch.device) -> ComparisonPlan:
-    """The comparison gets at most half of the time. Without a budget, that is as long as the final model takes."""
+    """The final model gets half of the time, up to its default length. Without a budget, the time is twice that."""
     split, patients, settings = cases.prepared.split, cases.roles.labeled, request.settings(cases, device)
     step_seconds = time_step(cases, request, settings, device)
     per_step, per_scan = OVERHEAD * step_seconds, scan_seconds(request.plans(cases, settings), step_seconds)
@@ -99,10 +99,8 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     usable = usable_steps(len(cases.classes))
     final = min(budget / 2 / per_step, settings.steps)
     paired = (budget - final * per_step) / ((1 + _BASELINE_COST) * per_step)
-    if (
-        len(held_out := [patient for patient in split["val"] + split["test"] if patient in patients])
-        >= _ENOUGH_HELD_OUT
-    ):
+    held_out = [patient for patient in split["val"] + split["test"] if patient in patients]
+    if len(held_out) >= _ENOUGH_HELD_OUT:
         folds = [held_out]
     else:
         count = min(len(patients), int(np.clip(paired / max(_SHORTEST_COMPARISON * final, usable), 2, _MOST_FOLDS)))

@@ -6,6 +6,9 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from semiseg.files import digest, file_digest
 from semiseg.records.settings import Option
 
@@ -26,21 +29,29 @@ def _parts(value: Any, seen: set[int]) -> Any:
         return [_parts(item, seen) for item in value.items() if item[0] not in _WITHOUT_EFFECT]
     if isinstance(value, list | tuple):
         return [_parts(item, seen) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(repr(item) for item in value if isinstance(item, _PLAIN))
+    if isinstance(value, Tensor | np.ndarray):
+        return value.tolist()
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_names, _parts(value.co_consts, seen)]
     if isinstance(value, property | classmethod | staticmethod):
         return _parts(value.fget if isinstance(value, property) else value.__func__, seen)
-    if not isinstance(value, type | FunctionType | ModuleType) or id(value) in seen:
+    if id(value) in seen:
         return None
     seen.add(id(value))
+    if not isinstance(value, type | FunctionType | ModuleType):  # such as a loss module, or a record of constants
+        own = {name: item for name, item in getattr(value, "__dict__", {}).items() if isinstance(item, _PLAIN)}
+        return _parts([type(value), own], seen)
     if isinstance(value, FunctionType):
         inner = inspect.unwrap(value)
         if _is_library(inner.__code__.co_filename):
             return value.__qualname__
         named = [inner.__globals__.get(name) for name in _names(inner.__code__)]
+        named += [cell.cell_contents for cell in inner.__closure__ or ()]
         return _parts([inner.__code__, inner.__defaults__, inner.__kwdefaults__, named], seen)
     file = getattr(inspect.getmodule(value), "__file__", None)
-    if value is object or (file and _is_library(file)):
+    if getattr(value, "__module__", None) == "builtins" or (file and _is_library(file)):
         return value.__name__
     if isinstance(value, ModuleType):
         return file_digest(Path(file)) if file else value.__name__

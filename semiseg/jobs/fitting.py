@@ -24,7 +24,7 @@ from semiseg.jobs.scoring import Scored, score_model
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.comparison import Comparison
 from semiseg.records.plans import Plans
-from semiseg.records.settings import Settings
+from semiseg.records.settings import WITHOUT_EFFECT_ON_WEIGHTS, Settings
 from semiseg.records.training import Identity, RunRecord, Speck, Started
 from semiseg.sampling.loading import training_data
 from semiseg.workspace import locked, read_run
@@ -59,6 +59,8 @@ def fit(
             log.info(f"{path} is already finished{f', by release {stored.identity.release}' * is_older}.")
             return Run(path, stored)
         started = stored or _plan(cases, request, identity, deadline, device)
+        free = {name: identity.settings[name] for name in WITHOUT_EFFECT_ON_WEIGHTS}
+        started = replace(started, settings=started.settings.changed(free))
         plans, outcome = _train(cases, request, started, folder, device)
         predictions = {}
 

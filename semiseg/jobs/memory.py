@@ -31,8 +31,9 @@ def within_memory(
             smaller = divide_batch(request.method, settings, 2)
             # A change part-way, in one process only or to a published batch would not be the run that was asked for.
             if smaller == settings or not may_restart() or distributed.world_size() > 1 or request.recipe == "paper":
+                remedy = "lower" if may_restart() else "resume on a larger device, or start again with a lower"
                 raise SemisegError(
-                    f"{describe(device)} ran out of memory. Free it, or lower patch, pool_mb or the batch with --set."
+                    f"{describe(device)} ran out of memory. Free it, or {remedy} patch, pool_mb or batch (--set)."
                 ) from error
             log.warning(f"Out of memory; starting again with {smaller.labeled_batch} + {smaller.unlabeled_batch}.")
             settings = smaller
