@@ -1,4 +1,7 @@
-"""A whole training step as one CUDA graph, used only if it computes what the plain step does."""
+"""A whole training step as one CUDA graph, used only if it computes what the plain step does.
+
+torch.compile is not used: it takes a minute to start, and made a CPU step no faster.
+"""
 
 import warnings
 from collections import defaultdict
