@@ -55,7 +55,7 @@ def test_hard_negatives_are_cut_on_purpose_and_taught_as_background():
 
     halves = 1 + (np.indices(shape)[2] // 30 == 1)
     prepared = write(lambda seed: (noise(seed) + (organ | look_alike), (organ * halves).astype(np.uint8)), 1, 3)
-    setup = Setup.small(prepared, "EMASM2C", unlabeled_batch=200, look_alikes=0.5, foreground=1, coarsen=1)
+    setup = Setup.small(prepared, "EMASM2C", unlabeled_batch=200, look_alikes=0.5, foreground=1, coarsen=1, mirror="on")
     trainer, resumed = (setup.trainer(torch.device("cpu")) for _ in range(2))
     trainer.prior.advance(0, 10**9, lambda image: ((image[0] > 0).numpy() * halves).astype(np.uint8))
     resumed.prior.restore(trainer.prior.state())
