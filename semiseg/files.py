@@ -91,11 +91,12 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Iterable[str] = ()) -> None:
+    """`columns` come first, and are there even if no row is."""
     rows = list(rows)
     text = io.StringIO()
     writer = csv.writer(text)
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column, "")) for column in columns] for row in rows)
     write_text(path, text.getvalue())

@@ -8,7 +8,7 @@ from semiseg.cli.options import Cases, Device, Part, WorkspaceOption, fail_on, s
 
 
 def command(
-    output: Annotated[Path, Option("-o", "--output", help="Folder for the masks and quality.csv.")],
+    output: Annotated[Path, Option("-o", "--output", help="Folder for the masks and their tables.")],
     inputs: Annotated[Path | None, Option("-i", "--input", help="A scan, or a folder of scans.")] = None,
     cases: Cases = None,
     models: Annotated[
@@ -20,6 +20,7 @@ def command(
     postprocessing: Annotated[bool, Option(help="Remove specks, for classes where validation showed a gain.")] = True,
     probabilities: Annotated[bool, Option("--probabilities", help="Also write NAME.npz.")] = False,
     dicom_seg: Annotated[bool, Option("--dicom-seg", help="Also write NAME.seg.dcm for DICOM series.")] = False,
+    rtstruct: Annotated[bool, Option("--rtstruct", help="Also write NAME.rtstruct.dcm for DICOM series.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing masks, edited ones too.")] = False,
     part: Part = None,
     device: Device = None,
@@ -39,6 +40,7 @@ def command(
         postprocessing=postprocessing,
         probabilities=probabilities,
         dicom_seg=dicom_seg,
+        rtstruct=rtstruct,
         overwrite=overwrite,
         part=part,
         device=device,

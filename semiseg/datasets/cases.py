@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from semiseg.images.geometry import Grid
+from semiseg.images.io import read_cells
 from semiseg.images.selection import ClassRule, Selection
 from semiseg.images.types import Label, Mask, Source
 
@@ -21,6 +24,19 @@ class Case:
         from semiseg.datasets.drawings import read_drawing  # which needs this class
 
         return read_drawing(self, grid).mask()
+
+    def read_cells(self, grid: Grid) -> np.ndarray | None:
+        """Each voxel's cell, if the mask numbers them. In a clinical volume, `--class NAME=*` only merges values."""
+        is_numbered = len(self.masks) == 1 and self.masks[0].cells and not self.masks[0].dicom
+        return read_cells(self.masks[0], grid) if is_numbered and not (self.classes and grid.is_clinical) else None
+
+    def read_seams(self, grid: Grid) -> np.ndarray:
+        """The flat indices of the voxels where its cells touch."""
+        if (cells := self.read_cells(grid)) is None:
+            return np.zeros(0, int)
+        from semiseg.images.seams import seams  # late: SciPy is slow to import
+
+        return np.flatnonzero(seams(cells, grid.spacing.tolist()))
 
     def with_masks(self, masks: list[tuple[Source, str]]) -> "Case":
         names = tuple(name for _, name in masks)

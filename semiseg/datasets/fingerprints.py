@@ -83,6 +83,8 @@ def examine(
         with about(case.masks[0]):
             mask = drawing.mask()
         fingerprint.mask = _examine_mask(mask, drawing, Conventions.of(case))
+        if len(seams := case.read_seams(scan.grid)):  # parting two cells is a correction too
+            fingerprint.mask.digest = digest(fingerprint.mask.digest, array_digest([seams]))
         fingerprint.notes += [f"{case.masks[0]}: {note}." for note in mask.notes]
     if show:
         show(case, scan, mask)

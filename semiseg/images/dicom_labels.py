@@ -1,22 +1,19 @@
-"""Reading and writing DICOM SEG, and the way in for RTSTRUCT."""
+"""Reading DICOM SEG, and the way in for RTSTRUCT."""
 
 from collections import defaultdict
 from pathlib import Path
 
 import highdicom
 import numpy as np
-import pydicom
 from pydicom.sr.codedict import codes
 from scipy.ndimage import affine_transform
 
-from semiseg import __version__
 from semiseg.errors import SemisegError
-from semiseg.files import last_line
-from semiseg.images import dicom, rtstruct
-from semiseg.images.dicom_headers import Frame, frame_count, frames_of, read_header, referenced, referenced_series
+from semiseg.images import rtstruct
+from semiseg.images.dicom_headers import Frame, frames_of, read_header, referenced, referenced_series
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.planes import Canvas
-from semiseg.images.types import Keep, Label, Segment, Segmentation, Source
+from semiseg.images.types import Keep, Label, Segment, Segmentation
 
 _BACKGROUND = codes.DCM.Background.value
 
@@ -101,59 +98,3 @@ def _own_grid(frames: list[Frame]) -> Grid:
     shape, step = (count, first.header.Rows, first.header.Columns), np.ptp(depths) / (count - 1) if count > 1 else gap
     refuse_oversized(shape)
     return Grid.from_xyz(shape, first.steps(step), frames[depths.argmin()].position)
-
-
-def write_seg(path: Path, frames: list[np.ndarray], labels: list[Label], series: Source) -> None:
-    if not series.dicom or len(frames) > 1:
-        raise SemisegError("DICOM SEG needs a DICOM series with one time frame. Predict it without --dicom-seg.")
-    try:
-        segmentation = _segmentation(frames[0], labels, series)
-    except (ValueError, AttributeError) as error:
-        raise SemisegError(f"its headers do not allow a DICOM SEG ({last_line(error)}). Omit --dicom-seg.") from error
-    segmentation.save_as(path)
-
-
-def _segmentation(indices: np.ndarray, labels: list[Label], series: Source) -> pydicom.Dataset:
-    algorithm = highdicom.AlgorithmIdentificationSequence("semiseg", codes.DCM.ArtificialIntelligence, __version__)
-    descriptions = [
-        highdicom.seg.SegmentDescription(
-            number, label.title.replace("\\", "/")[:64], codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm
-        )
-        for number, label in enumerate(labels, 1)
-    ]
-    slices, indices = _on_source_frames(indices, (series.channels or [series])[0].files)
-    required = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
-    for header in slices:
-        for keyword in (*required, "StudyDate", "StudyTime"):
-            header.setdefault(keyword, "")  # anonymisers remove these, and they may be empty
-    return highdicom.seg.Segmentation(
-        slices,
-        indices,
-        "BINARY",
-        descriptions,
-        series_instance_uid=highdicom.UID(),
-        series_number=900,
-        sop_instance_uid=highdicom.UID(),
-        instance_number=1,
-        manufacturer="semiseg",
-        manufacturer_model_name="semiseg",
-        software_versions=__version__,
-        device_serial_number="0",
-        specific_character_set="ISO_IR 192",  # UTF-8
-    )
-
-
-def _on_source_frames(indices: np.ndarray, files: tuple[Path, ...]) -> tuple[list[pydicom.Dataset], np.ndarray]:
-    """The scan's headers, and one plane of the mask for each of their frames."""
-    headers = dicom.distinct_headers(files)
-    if not (arranged := dicom.arrangement(headers)):
-        return headers, indices
-    stack, acquired = arranged.stacks[0], arranged.grid.acquired
-    indices = acquired.restore_labels(indices) if acquired else indices
-    if len(headers) > 1:
-        for frame in stack:  # a SEG needs it, and a scan does not
-            frame.header.SliceThickness = frame.get("SliceThickness") or f"{arranged.grid.spacing[0]:.6g}"
-        return [frame.header for frame in stack], indices
-    planes = np.zeros((frame_count(headers[0]), *indices.shape[1:]), indices.dtype)
-    planes[[frame.index for frame in stack]] = indices
-    return headers, planes

@@ -23,6 +23,7 @@ FORMATS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif"), "pictures"),
 }
 _LOSSY = (".jpg", ".jpeg")
+_HIGHEST_VALUES = {".bmp": 2**8 - 1, ".png": 2**16 - 1}
 _MASK_ENDINGS = {".jpg": ".png", ".jpeg": ".png", ".gif": ".png", ".nhdr": ".nrrd", ".mhd": ".mha", ".hdr": ".nii.gz"}
 
 
@@ -155,6 +156,14 @@ def read_segments(
     return replace(drawn, segments=segments, grid=grid)
 
 
+def read_cells(source: Source, grid: Grid) -> np.ndarray:
+    """Each voxel's cell, from 1, in a mask that numbers its cells."""
+    scan = read_scan(replace(source, spacing=None))
+    with reading(source):
+        numbers = label_values.cell_numbers(scan, source.background)
+    return _placed(numbers, scan.grid, grid, True, source)
+
+
 def _placed(labels: np.ndarray, own: Grid, grid: Grid, strict: bool, source: Source) -> np.ndarray:
     with about(f"{source} does not fit its image"):
         return regrid(labels, own, grid, strict)
@@ -186,9 +195,14 @@ def _chosen(drawn: Segmentation, keep: Keep) -> Segmentation:
 
 def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan, background: Value = 0) -> None:
     """Write (frame, z, y, x) class indices in the user's values, with the geometry of `like`. Not atomic."""
-    _format(path).write(
-        path, np.concatenate([label_values.encode(frame, labels, background) for frame in frames]), like
-    )
+    write_values(path, np.concatenate([label_values.encode(frame, labels, background) for frame in frames]), like)
+
+
+def write_values(path: Path, values: np.ndarray, like: Scan) -> None:
+    """Write a mask's (channel, z, y, x) values as they are. Not atomic."""
+    if (limit := _HIGHEST_VALUES.get(found := ending(path) or "")) and values.max() > limit:
+        raise SemisegError(f"its mask has values up to {values.max()}, and {found} ends at {limit}. Save it as TIFF.")
+    _format(path).write(path, values, like)
 
 
 def write_voxels(path: Path, voxels: np.ndarray, like: Scan) -> None:

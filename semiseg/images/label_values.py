@@ -44,6 +44,14 @@ def decode(scan: Scan, source: Source, keep: Keep, lossy: bool = False) -> Mask:
     )
 
 
+def cell_numbers(scan: Scan, background: Value) -> np.ndarray:
+    """A number of its own for each value or colour of a mask, and 0 for the background."""
+    scan = replace(scan, voxels=painted(scan, background == 0))
+    shades = _shades(_whole_numbers(scan.voxels if scan.channels == 3 else scan.voxels[:1]))
+    is_drawn = np.array([_value(point) != background for point in shades.points.tolist()])
+    return (is_drawn * is_drawn.cumsum()).astype(np.uint32)[shades.ranks]
+
+
 def _border(shades: Shades, classes: Classes, box: tuple[slice, ...], shape: tuple[int, ...]) -> Value | None:
     if any(part.start > 0 or part.stop < size for part, size in zip(box, shape)):
         return 0  # a whole side is black

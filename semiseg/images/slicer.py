@@ -41,6 +41,11 @@ def colour(index: int, label: Label) -> tuple[float, ...]:
     return colorsys.hsv_to_rgb(index * 0.381966 % 1, 0.75, 1.0)
 
 
+def colour_bytes(index: int, label: Label) -> bytes:
+    """The same colour, in 0-255."""
+    return bytes(round(255 * part) for part in colour(index, label))
+
+
 def _number(index: int, label: Label) -> int:
     return label.value if isinstance(label.value, int) and label.value else 256 + index
 
@@ -69,7 +74,7 @@ def write_draft(path: Path, mask: Mask) -> None:
 def write_itksnap_labels(path: Path, labels: list[Label]) -> None:
     lines = ['0 0 0 0 0 0 0 "Clear Label"']
     for index, label in enumerate(labels):
-        rgb = " ".join(str(round(255 * part)) for part in colour(index, label))
+        rgb = " ".join(map(str, colour_bytes(index, label)))
         title = " ".join(label.title.replace('"', "'").split())
         lines.append(f'{_number(index, label)} {rgb} 1 1 1 "{title}"')
     write_text(path, "\n".join(lines) + "\n")

@@ -20,6 +20,7 @@ from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.io import about, finite
 from semiseg.images.resampling import Box, Resampler, piece_voxels, split
 from semiseg.images.types import Scan
+from semiseg.inference.cells import number_cells
 from semiseg.inference.cleanup import remove_specks
 from semiseg.inference.model_files import PLANS, WEIGHTS, load_model
 from semiseg.inference.quality import Quality, judge
@@ -48,15 +49,30 @@ class Preprocessed:
 class Prediction:
     indices: np.ndarray  # (z, y, x) on the scan's grid: 0 is background, and i is model.labels[i - 1]
     quality: Quality  # of the mask before any clean-up, so that none can hide a doubt
-    voxel_volume: float  # in mm³
+    spacing: list[float]  # (z, y, x), in mm
     probabilities: np.ndarray | None = None  # (head, z, y, x)
     removed_voxels: int = 0  # by the clean-up
+    cells: np.ndarray | None = None  # each voxel's cell, from 1, if the user's masks number theirs
+
+    @property
+    def voxel_volume(self) -> float:
+        """In mm³."""
+        return float(np.prod(self.spacing))
 
     def finished(self, info: ModelInfo, cleanup: bool = True) -> "Prediction":
-        """With what scoring decided for the model: its clean-up, and the flag for a score below its usual."""
+        """With what scoring decided for the model: its clean-up, its cells, and how far to trust its score."""
         indices = remove_specks(self.indices, info.speck_limits if cleanup else (), self.voxel_volume)
         removed = int(np.count_nonzero(self.indices) - np.count_nonzero(indices))
-        return replace(self, indices=indices, quality=self.quality.beside(info.usual_score), removed_voxels=removed)
+        cells = None if info.cell_waist is None else number_cells(indices > 0, self.spacing, info.cell_waist)
+        indices = indices if cells is None else (cells > 0).view(np.uint8)
+        quality = self.quality.beside(info.usual_score)
+        return replace(self, indices=indices, quality=quality, removed_voxels=removed, cells=cells)
+
+    def values(self, info: ModelInfo) -> np.ndarray:
+        """(channel, z, y, x), as the user's masks have them: cell numbers, or else the values of the classes."""
+        if self.cells is not None:
+            return self.cells[None].astype(np.min_scalar_type(self.cells.max()))
+        return label_values.encode(self.indices, info.labels, info.selection.background or 0)
 
 
 class _Member:
@@ -134,8 +150,7 @@ class Model:
         """
         scan = itk.from_image(image) if isinstance(image, sitk.Image) else _array_scan(image, spacing)
         predictions = [self.segment(frame, tta).finished(self.info) for frame in self.preprocess(finite(scan))]
-        background = self.info.selection.background or 0
-        voxels = np.concatenate([label_values.encode(each.indices, self.labels, background) for each in predictions])
+        voxels = np.concatenate([each.values(self.info) for each in predictions])
         if isinstance(image, sitk.Image):
             return itk.to_image(voxels, scan)
         voxels = voxels[:, 0] if len(spacing or ()) == 2 else voxels
@@ -165,8 +180,8 @@ class Model:
             if kept is not None:
                 kept[:, *placement.box][:, *box] = piece.half().cpu().numpy()
         quality = judge(indices, doubt, frame.voxel_volume, frame.appearance, self.info)
-        undo = placement.orientation.undo
-        return Prediction(undo(indices), quality, frame.voxel_volume, None if kept is None else undo(kept))
+        undo, spacing = placement.orientation.undo, np.take(placement.spacing, np.argsort(placement.orientation.order))
+        return Prediction(undo(indices), quality, spacing.tolist(), None if kept is None else undo(kept))
 
     def in_turn(
         self,

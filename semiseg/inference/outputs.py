@@ -2,20 +2,18 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
 
 from semiseg.errors import SemisegError
 from semiseg.files import atomic, digest, file_digest, natural_order, write_csv
 from semiseg.images.content import looks_like_mask
-from semiseg.images.geometry import Grid
-from semiseg.images.io import about, mask_ending, read_scan, write_mask
-from semiseg.images.sizes import VoxelSize
-from semiseg.images.types import Label, Scan, Source
+from semiseg.images.io import about, mask_ending, read_scan
+from semiseg.images.types import Scan, Source
+from semiseg.inference.products import PROBABILITIES, RTSTRUCT, SEG, Products
 from semiseg.parallel import in_threads, or_error
 from semiseg.progress import tracked
 from semiseg.records.comparison import Row
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
     from semiseg.inference.model import Model, Prediction, Preprocessed
 
 log = logging.getLogger(__name__)
-QUALITY_FILE = "quality.csv"
+QUALITY_FILE, OBJECTS_FILE = "quality.csv", "objects.csv"
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,13 @@ class OutputOptions:
     postprocessing: bool = True
     probabilities: bool = False
     dicom_seg: bool = False
+    rtstruct: bool = False
+
+    @property
+    def beside(self) -> list[str]:
+        """The endings of the files that are wanted beside each mask."""
+        wanted = {PROBABILITIES: self.probabilities, SEG: self.dicom_seg, RTSTRUCT: self.rtstruct}
+        return [ending for ending in wanted if wanted[ending]]
 
 
 @dataclass
@@ -54,7 +59,7 @@ class _Job:
     source: Source
     path: Path
     receipt: Receipt
-    digest: str  # of the model, the scan and the options
+    digest: str  # of the model, the scan and the options that change the mask
 
 
 _Loaded = tuple[_Job, Scan, list["Preprocessed"]]
@@ -98,14 +103,14 @@ class MaskFolder:
         for rows in tracked(in_threads(or_error(write), segmented, ahead=1), "Predicting", len(jobs)):
             result.problems.append(str(rows)) if isinstance(rows, SemisegError) else result.rows.extend(rows)
         if result.rows:
-            self._write_quality()
+            self._write_tables()
         return result
 
     def _what_is_left(self, sources: list[Source], replacing: str, result: Predicted) -> list[_Job]:
-        jobs, model = [], self.model.digest()
+        jobs, model, options = [], self.model.digest(), self.options
         for source in sources:
             path, receipt = self.folder / (source.name + mask_ending(source)), read_receipt(self.folder, source.name)
-            job = _Job(source, path, receipt, digest(model, source.signature(), vars(self.options)))
+            job = _Job(source, path, receipt, digest(model, source.signature(), options.tta, options.postprocessing))
             try:
                 author = receipt.jobs.get(file_digest(path)) if path.exists() else None  # None if another wrote it
             except OSError as error:  # as for a name that is too long with the mask's ending
@@ -113,15 +118,31 @@ class MaskFolder:
                 continue
             if path.resolve() in {file.resolve() for file in source.files}:
                 result.problems.append(f"{path} is the scan itself. Choose another -o.")
-            elif not path.exists() or replacing == "any":
+            elif replacing == "any":
                 jobs.append(job)
-            elif author == job.digest:
+            elif author == job.digest and all(self._has_beside(job, ending) for ending in options.beside):
                 result.rows += receipt.rows
+            elif foreign := self._beside(job, options.beside, own=False):
+                result.problems.append(f"{foreign[0]} exists, edited or from another program. Move it away.")
+            elif not path.exists() or author == job.digest:
+                jobs.append(job)
             elif replacing == "unedited":
                 jobs.append(job) if author else result.edited.append(path)
             else:
                 result.problems.append(f"{path} exists, edited or from another model or scan. Pass --overwrite.")
         return jobs
+
+    def _has_beside(self, job: _Job, ending: str) -> bool:
+        return ending in job.receipt.beside and (self.folder / (job.source.name + ending)).exists()
+
+    def _beside(self, job: _Job, endings: Iterable[str], own: bool) -> list[Path]:
+        """The existing files beside a mask that are as we wrote them, or else those that are not."""
+        paths = {ending: self.folder / (job.source.name + ending) for ending in endings}
+        return [
+            path
+            for ending, path in paths.items()
+            if path.exists() and (file_digest(path) in job.receipt.beside.get(ending, ())) == own
+        ]
 
     def _preprocess(self, job: _Job, scan: Scan) -> _Loaded:
         if self.refuses_masks and looks_like_mask(scan) and scan.voxels.any():
@@ -132,44 +153,43 @@ class MaskFolder:
             return job, scan, self.model.preprocess(scan)
 
     def _write(self, job: _Job, scan: Scan, frames: list["Prediction"]) -> list[Row]:
-        name, labels, staging = job.source.name, self.model.labels, self.folder / FOLDER
-        frames = [frame.finished(self.model.info, self.options.postprocessing) for frame in frames]
-        if self.options.probabilities:
-            with atomic(self.folder / f"{name}.npz", staging) as partial:
-                stacked = np.stack([frame.probabilities for frame in frames if frame.probabilities is not None])
-                np.savez_compressed(partial, probabilities=stacked if len(frames) > 1 else stacked[0])
-        if self.options.dicom_seg:
-            from semiseg.images.dicom_labels import write_seg
-
-            with about(job.source), atomic(self.folder / f"{name}.seg.dcm", staging) as partial:
-                write_seg(partial, [frame.indices for frame in frames], labels, (*job.source.channels, job.source)[0])
-        rows = [
-            {"case": name, **({"frame": number} if len(frames) > 1 else {})}
-            | {"quality": frame.quality.score, "needs_a_look": "; ".join(frame.quality.concerns)}
-            | _sizes(frame.indices, labels, scan.grid)
-            | {"removed_voxels": frame.removed_voxels}
-            | {"strangeness": frame.quality.strangeness, "mask": job.path.relative_to(self.folder).as_posix()}
-            for number, frame in enumerate(frames, 1)
-        ]
-        selection = replace(self.model.info.selection, spacing=job.source.spacing)
-        with atomic(job.path, staging) as partial:
-            write_mask(partial, np.stack([frame.indices for frame in frames]), labels, scan, selection.background or 0)
-            # Before the mask takes its name, so that a kill in between leaves no mask without a receipt.
-            jobs = dict.fromkeys(job.receipt.jobs, "earlier") | {file_digest(partial): job.digest}
-            write_record(receipt_path(self.folder, name), Receipt(jobs, labels, rows, selection))
+        name, info, staging, earlier = job.source.name, self.model.info, self.folder / FOLDER, job.receipt
+        frames = [frame.finished(info, self.options.postprocessing) for frame in frames]
+        products = Products(job.source, scan, frames, info)
+        rows = products.quality_rows(job.path.relative_to(self.folder).as_posix())
+        with ExitStack() as staged:  # the files take their names at its end, and the mask last
+            mask, beside = staged.enter_context(atomic(job.path, staging)), {}
+            with about(job.source):
+                products.write_mask(mask)
+            if job.digest in earlier.jobs.values():  # the same mask again
+                beside = dict(earlier.beside)
+            for ending in self.options.beside:
+                partial = staged.enter_context(atomic(self.folder / (name + ending), staging))
+                with about(job.source):
+                    products.write_beside(partial, ending)
+                beside[ending] = [*earlier.beside.get(ending, ()), file_digest(partial)]
+            for stale in self._beside(job, earlier.beside.keys() - beside.keys(), own=True):
+                stale.unlink()
+            # Before any file takes its name, so that a kill in between leaves none without a receipt.
+            jobs = dict.fromkeys(earlier.jobs, "earlier") | {file_digest(mask): job.digest}
+            objects = products.object_rows(self.model.channels)
+            receipt = Receipt(jobs, info.labels, rows, products.selection(), objects, beside)
+            write_record(receipt_path(self.folder, name), receipt)
         return rows
 
-    def _write_quality(self) -> None:
-        with locked(self.folder / FOLDER / "quality"):  # the parts of a job array share one table
-            rows = sorted(quality_rows(self.folder), key=lambda row: natural_order(row["case"]))
-            write_csv(self.folder / QUALITY_FILE, rows)
+    def _write_tables(self) -> None:
+        with locked(self.folder / FOLDER / "quality"):  # the parts of a job array share the tables
+            receipts = _with_masks(self.folder)
+            write_csv(self.folder / QUALITY_FILE, [row for receipt in receipts for row in receipt.rows])
+            objects = [row for receipt in receipts for row in receipt.objects]
+            write_csv(self.folder / OBJECTS_FILE, objects, columns=("case", "object", "class") * (not objects))
 
 
-def _sizes(indices: np.ndarray, labels: list[Label], grid: Grid) -> dict[str, float]:
-    voxels = np.bincount(indices[indices > 0], minlength=len(labels) + 1)[1:].tolist()
-    size = VoxelSize.of(grid.shape, grid.spacing.tolist(), grid.unit)
-    return {f"{label.title} {size.unit}": count * size.amount for label, count in zip(labels, voxels)}
+def _with_masks(folder: Path) -> list[Receipt]:
+    """The receipts of the masks that are still there, in the order of their cases."""
+    receipts = [each for each in all_receipts(folder) if each.rows and os.path.exists(folder / each.rows[0]["mask"])]
+    return sorted(receipts, key=lambda receipt: natural_order(receipt.rows[0]["case"]))
 
 
 def quality_rows(folder: Path) -> list[Row]:
-    return [row for receipt in all_receipts(folder) for row in receipt.rows if os.path.exists(folder / row["mask"])]
+    return [row for receipt in _with_masks(folder) for row in receipt.rows]

@@ -30,6 +30,7 @@ def predict(
     postprocessing: bool = True,
     probabilities: bool = False,
     dicom_seg: bool = False,
+    rtstruct: bool = False,
     overwrite: bool = False,
     part: str | None = None,
     device: str | None = None,
@@ -39,7 +40,7 @@ def predict(
 
     Args:
         inputs: A scan, or a folder of scans.
-        output: The folder for the masks and quality.csv.
+        output: The folder for the masks, quality.csv and objects.csv.
         models: Runs, their names or model folders, whose probabilities are averaged. With none, the newest run.
         cases: A table of cases, in place of `inputs`. Every row gets a mask.
         channels: The scans' names for the model's channels, in its order. By default those it was trained with.
@@ -48,6 +49,7 @@ def predict(
         postprocessing: Whether to remove specks, for the classes where validation showed them to be false.
         probabilities: Also write NAME.npz.
         dicom_seg: Also write NAME.seg.dcm for DICOM series.
+        rtstruct: Also write NAME.rtstruct.dcm for DICOM series.
         overwrite: Replace existing masks, edited ones too.
         part: "K/N" does only the K-th of N parts, for a job array.
         device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
@@ -69,7 +71,7 @@ def predict(
 
     model = Model(*folders, device=device)
     log.info(f"Model: {' + '.join(map(str, folders))}")
-    options = OutputOptions(tta, postprocessing, probabilities, dicom_seg)
+    options = OutputOptions(tta, postprocessing, probabilities, dicom_seg, rtstruct)
     masks = MaskFolder(output, model, options, refuses_masks=not cases)
     result = masks.fill(sources, "any" if overwrite else "none", scans=first)
     result.problems[:0] = found.problems

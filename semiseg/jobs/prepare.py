@@ -149,7 +149,9 @@ def _preprocess(prepared: Prepared, configuration: str) -> None:
         if not (path := prepared.image_path(case, configuration)).exists():
             save_array(path, preprocessor.image(scan, placement))
         if case.masks:
-            labels = preprocessor.labels(prepared.read_mask(case, scan.grid).indices, placement)
+            indices = prepared.read_mask(case, scan.grid).indices
+            indices.flat[case.read_seams(scan.grid)] = 0
+            labels = preprocessor.labels(indices, placement)
             save_array(prepared.labels_path(case, configuration), labels[None])
 
     stale = [case for case in prepared.cases if not all(path.exists() for path in prepared.paths(case, configuration))]

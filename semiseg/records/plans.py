@@ -34,6 +34,7 @@ class ModelInfo:
     unit: Unit = "mm"  # of its scans
     # Scoring decides the rest.
     speck_limits: list[float] = field(default_factory=list)  # per class, in mm³; 0 is no clean-up
+    cell_waist: float | None = None  # of `inference.cells`; None unless the masks number their cells
     usual_score: float = 0.0
     is_undertrained: bool = False
 

@@ -18,6 +18,8 @@ class Receipt:
     labels: list[Label] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)  # of quality.csv
     selection: Selection = AS_FOUND  # so that `evaluate` reads references as training did
+    objects: list[Row] = field(default_factory=list)  # of objects.csv
+    beside: dict[str, list[str]] = field(default_factory=dict)  # by ending: the digests of what we wrote beside it
 
 
 def receipt_path(output: Path, case: str) -> Path:

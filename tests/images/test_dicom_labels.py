@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from skimage.draw import polygon2mask
 
 from semiseg.errors import SemisegError
-from semiseg.images.dicom_labels import write_seg
+from semiseg.images.dicom_export import write_seg
 from semiseg.images.geometry import Grid
 from semiseg.images.io import read_mask, read_scan, read_segments
 from semiseg.images.types import Label, Source

@@ -12,7 +12,7 @@ from PIL import Image
 from pydicom import uid
 
 from semiseg.errors import SemisegError
-from semiseg.images.dicom_labels import write_seg
+from semiseg.images.dicom_export import write_rtstruct, write_seg
 from semiseg.images.io import read_mask, read_scan, write_mask
 from semiseg.images.types import Label, Source
 
@@ -166,14 +166,16 @@ def test_tilted_and_uneven_slices_keep_their_place_in_the_world(degrees, depths)
     viewed.SetSpacing([1, 1, depths[-1] / 8])
     sitk.WriteImage(sitk.Flip(viewed, [False, True, False]), "viewed.nrrd")
     write_seg(Path("m.dcm"), [found[0]], [Label(1)], series)
-    for mask in (source("viewed.nrrd"), Source("m", (Path("m.dcm"),), dicom=True)):
+    write_rtstruct(Path("r.dcm"), [found[0]], [Label(1)], series)
+    for mask in (source("viewed.nrrd"), *(Source("m", (Path(name),), dicom=True) for name in ("m.dcm", "r.dcm"))):
         assert (read_mask(mask, scan.grid).indices != found).sum() < 0.15 * found.sum()
 
 
-def test_a_seg_of_an_enhanced_file_reads_back():
+@pytest.mark.parametrize("write", [write_seg, write_rtstruct])
+def test_a_mask_of_an_enhanced_file_reads_back(write):
     write_enhanced("scans/a", [(z, 0) for z in (3, 0, 5, 1, 4, 2)])
     (series,), inside = grouped("scans").scans, (VOXELS > 150).astype(np.uint8)
-    write_seg(Path("scans/m.dcm"), [inside], [Label(1)], series)
+    write(Path("scans/m.dcm"), [inside], [Label(1)], series)
     assert (read_mask(grouped("scans").structures[0], read_scan(series).grid).indices == inside).all()
 
 

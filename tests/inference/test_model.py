@@ -42,6 +42,7 @@ def test_a_copied_model_predicts_and_a_damaged_scan_stops_no_other(trained, stac
     errors = cli("predict", "-i", scans, "-o", "masks", "-m", "model", ok=False).stderr.splitlines()
     assert len(errors) == 2 and "cut.nii.gz" in errors[0] and "2 channel(s)" in errors[1]
     assert sorted(path.name for path in Path("masks").glob("[!.]*")) == [
+        "objects.csv",
         "quality.csv",
         *(f"scan{number}.nii.gz" for number in (11, 12, 13)),
     ]
