@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
 __all__ = [
+    "Interrupted",
     "Model",
     "SemisegError",
     "benchmark",
@@ -16,10 +17,11 @@ __all__ = [
     "run",
     "suggest",
     "train",
+    "watched",
 ]
 
 if TYPE_CHECKING:
-    from semiseg.errors import SemisegError
+    from semiseg.errors import Interrupted, SemisegError
     from semiseg.inference.model import Model
     from semiseg.jobs.benchmark import benchmark
     from semiseg.jobs.check import check
@@ -30,8 +32,14 @@ if TYPE_CHECKING:
     from semiseg.jobs.run import run
     from semiseg.jobs.suggest import suggest
     from semiseg.jobs.train import train
+    from semiseg.progress import watched
 
-_MODULES = {"Model": "inference.model", "SemisegError": "errors"}  # the rest are jobs
+_MODULES = {  # the rest are jobs
+    "Interrupted": "errors",
+    "Model": "inference.model",
+    "SemisegError": "errors",
+    "watched": "progress",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,4 +3,4 @@ class SemisegError(Exception):
 
 
 class Interrupted(SemisegError):
-    """Training was asked to stop, and has saved its state."""
+    """A job was asked to stop. A training has saved its state."""

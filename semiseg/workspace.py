@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -59,6 +60,20 @@ class Workspace:
         return list(runs)[-1]
 
 
+@dataclass(frozen=True)
+class Move:
+    """A folder that was moved or copied. What lay beside it is looked for beside it again, and then where it was."""
+
+    before: Path
+    now: Path
+
+    def __call__(self, path: PathLike) -> Path:
+        if self.before == self.now or Path(path).anchor != self.before.anchor:
+            return Path(path)
+        beside = Path(os.path.normpath(self.now / os.path.relpath(path, self.before)))
+        return beside if beside.exists() else Path(path)
+
+
 def read_run(folder: Path) -> RunRecord:
     return read_record(folder / RUN_FILE, RunRecord)
 
@@ -70,6 +85,6 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
     try:
         lock = FileLock(folder.with_name(f".{folder.name}.lock")).acquire(timeout=-1 if wait else 0)
     except Timeout as error:
-        raise SemisegError(f"Another job is working on {folder}. Wait for it, or choose another name.") from error
+        raise SemisegError(f"Another job is working on {folder}. Wait for it to end.") from error
     with lock:
         yield

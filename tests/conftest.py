@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -7,7 +8,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers.runs import prepare_phantoms, train  # noqa: E402
+from helpers.runs import prepare_phantoms, run_phantoms, train  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +32,18 @@ def volumes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(stacks):
     return train(stacks, labeled=3, steps=300, name="trained")
+
+
+@pytest.fixture(scope="session")
+def first_round(tmp_path_factory):
+    """A folder with one labelled scan of six, and `run`'s out/."""
+    return run_phantoms(tmp_path_factory.mktemp("first_round"))
+
+
+@pytest.fixture
+def project(first_round, monkeypatch):
+    """Work in a copy of that folder, which also shows that a project can be moved."""
+    monkeypatch.chdir(shutil.copytree(first_round, "project"))
 
 
 def pytest_runtest_setup(item):

@@ -46,7 +46,7 @@ Minutes = Annotated[float | None, Option(help="A time budget, from which the len
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="See `semiseg trainers`. Repeatable.")]
 Part = Annotated[str | None, Option(metavar="K/N", help="Do only the K-th of N parts, for a job array.")]
 
-say = logging.getLogger("semiseg").info
+say, warn = logging.getLogger("semiseg").info, logging.getLogger("semiseg").warning
 
 
 def pairs(texts: list[str] | None) -> dict[str, str]:

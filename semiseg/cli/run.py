@@ -5,7 +5,7 @@ from typer import Option
 
 import semiseg
 from semiseg.cli import options
-from semiseg.cli.options import fail_on, say
+from semiseg.cli.options import fail_on, pairs, say, warn
 
 if TYPE_CHECKING:
     from semiseg.jobs.run import Result
@@ -19,16 +19,19 @@ def command(
     classes: options.Classes = None,
     channels: options.Channels = None,
     spacing: options.Spacing = None,
-    recipe: Annotated[str, Option(metavar="fast|best", help="best takes three times as long.")] = "fast",
+    recipe: Annotated[str | None, Option(metavar="fast|best", help="best takes three times as long.")] = None,
     minutes: options.Minutes = None,
+    steps: Annotated[int | None, Option(help="The final model's length, in place of a time budget.")] = None,
+    settings: options.Settings = None,
+    afresh: Annotated[bool, Option("--afresh", help="Train from nothing, not from the last model.")] = False,
     patient_pattern: options.Pattern = None,
     patients: options.Patients = None,
     undrawn: options.Undrawn = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: options.Device = None,
     workspace: options.WorkspaceOption = None,
 ) -> None:
-    """Do the whole job: check, train, compare, predict and report."""
+    """Do the whole job: check, train, compare, predict and report. Again, it learns the new labels."""
     result = semiseg.run(
         images,
         labels,
@@ -39,6 +42,9 @@ def command(
         spacing=spacing,
         recipe=recipe,
         minutes=minutes,
+        steps=steps,
+        settings=pairs(settings),
+        afresh=afresh,
         patient_pattern=patient_pattern,
         patients=patients,
         undrawn=undrawn,
@@ -52,9 +58,15 @@ def command(
 
 
 def show(result: "Result", output: Path) -> None:
+    from semiseg.reports.rounds import describe_outcome, is_setback, rounds_table
     from semiseg.reports.summaries import describe_doubts, describe_run
+    from semiseg.reports.tables import as_text
 
     say(describe_run(result.run.record))
+    if len(result.rounds) > 1:
+        say(as_text(rounds_table(result.rounds)))
+    if outcome := describe_outcome(result.rounds[-1]):
+        (warn if is_setback(result.rounds[-1]) else say)(outcome)
     say(f"{len(result.masks.rows)} masks are in {output / 'masks'}. {describe_doubts(result.masks.doubtful)}")
     for path in result.masks.edited:
         say(f"Kept as you edited it: {path}")

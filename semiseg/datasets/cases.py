@@ -1,6 +1,8 @@
 """The cases of a dataset: what discovery proposes, the table of cases holds, and every command reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -37,6 +39,12 @@ class Case:
         from semiseg.images.seams import seams  # late: SciPy is slow to import
 
         return np.flatnonzero(seams(cells, grid.spacing.tolist()))
+
+    def moved(self, move: Callable[[Path], Path]) -> "Case":
+        def source(old: Source) -> Source:
+            return replace(old, files=tuple(map(move, old.files)), channels=tuple(map(source, old.channels)))
+
+        return replace(self, image=source(self.image), masks=tuple(map(source, self.masks)))
 
     def with_masks(self, masks: list[tuple[Source, str]]) -> "Case":
         names = tuple(name for _, name in masks)

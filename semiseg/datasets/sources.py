@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from semiseg.datasets import acdc, described, patients, scgm
 from semiseg.datasets.cases import Dataset, Description
@@ -13,6 +14,7 @@ from semiseg.datasets.table import read_table
 from semiseg.errors import SemisegError
 from semiseg.images.selection import ClassRule, Selection
 from semiseg.images.types import Label
+from semiseg.workspace import Move
 
 _DOWNLOADS = {
     "acdc": "https://www.creatis.insa-lyon.fr/Challenge/acdc",
@@ -49,6 +51,11 @@ class Origin:
         """With what `earlier` says wherever this says nothing."""
         given = {key: value for key, value in vars(self).items() if value}
         return replace(replace(earlier, **given), selection=self.selection.over(earlier.selection))
+
+    def moved(self, move: Move) -> "Origin":
+        paths = {name: getattr(self, name) for name in ("source", "images", "labels", "patients", "cases")}
+        moved: dict[str, Any] = {name: str(move(path)) for name, path in paths.items() if path}
+        return replace(self, **moved)
 
     def read(self, drawn: Collection[Path] = ()) -> Dataset:
         """`drawn` are files among the images that are masks by their content."""

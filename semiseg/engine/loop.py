@@ -27,6 +27,7 @@ from semiseg.networks.interface import Network
 from semiseg.networks.label_space import LabelSpace
 from semiseg.perturbations.patches import Patches
 from semiseg.planners.nnunet_layout import nnunet_layout
+from semiseg.progress import is_cancelled
 from semiseg.records.checkpoint import Checkpoint, Stage
 from semiseg.records.history import Epoch
 from semiseg.records.plans import Plans
@@ -140,7 +141,8 @@ class Loop(nnUNetTrainer):
 
     def train_step(self, batch: None) -> dict:
         overdue = time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
-        stop, overdue = distributed.anywhere(self.stop.is_set() or signals.launcher_is_gone(), overdue)
+        stop = self.stop.is_set() or is_cancelled() or signals.launcher_is_gone()
+        stop, overdue = distributed.anywhere(stop, overdue)
         if stop or overdue:
             self.step_seconds += self._tick()
             self.save_checkpoint()

@@ -15,9 +15,9 @@ from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.request import Request
 from semiseg.jobs.train import with_sides_apart
-from semiseg.planners.prepared import Prepared
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.comparison import MEAN, Comparison, ComparisonPlan
+from semiseg.records.settings import Settings
 from semiseg.records.storage import read_record, write_record
 from semiseg.records.training import Roles
 from semiseg.trainers import find_trainer
@@ -25,7 +25,7 @@ from semiseg.workspace import Workspace
 
 log = logging.getLogger(__name__)
 BASELINE = "Supervised"
-_BASELINE_COST = 0.45  # of a default step: half of the patches, and no teacher
+BASELINE_COST = 0.45  # of a default step: half of the patches, and no teacher
 _ENOUGH_HELD_OUT = 5  # patients; with fewer, cross-validation gives a better estimate
 _MOST_FOLDS = 5
 _SHORTEST_COMPARISON = 0.25  # of the final run; with more folds than this allows, neither model would be mature
@@ -33,16 +33,12 @@ _SHORTEST_DEFAULT_SECONDS = 600
 _CLOSING_SECONDS = 7  # loading the data and the model, and the report
 
 
-def train_with_baseline(prepared: Prepared, request: Request, started: float, device: torch.device) -> Run:
-    """The final run. Runs that are already there are not repeated. A budget runs from `started`."""
-    labeled = {case.patient for case in prepared.cases if case.masks} - {*prepared.reserved}
-    patients = [patient for role in prepared.split.values() for patient in role if patient in labeled]
-    everyone = Roles(patients, [], prepared.reserved)
-    cases = TrainingSet(prepared, prepared.plans["default_configuration"][0], everyone)
+def train_with_baseline(cases: TrainingSet, request: Request, key: str, started: float, device: torch.device) -> Run:
+    """The final run. Runs that are there already under this `key` are not repeated. A budget runs from `started`."""
     cases = with_sides_apart(cases, request.unchecked_settings(cases, device).mirror)
     # Without the device's plan, so that a stopped job continues on another card.
-    identity = request.identity(cases, device)
-    key = digest(identity.release, identity.data, request.name(cases))[:8]
+    prepared, identity = cases.prepared, request.identity(cases, device)
+    key = digest(key, identity.release, identity.data, request.name(cases))[:8]
     comparisons = prepared.folder / "comparisons" / key
     folder = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{key}")
     scans = sum(not case.masks for case in prepared.cases) + len(prepared.cases_of(prepared.reserved))
@@ -51,12 +47,12 @@ def train_with_baseline(prepared: Prepared, request: Request, started: float, de
         write_record(stored, _plan_comparison(cases, request, deadline, device))
     plan = read_record(stored, ComparisonPlan)
     if not folder.exists():
-        log.info(_announce(plan, len(everyone.labeled)))
+        log.info(_announce(plan, len(drawn_patients(cases)), "--steps" if "steps" in request.given else "--minutes"))
     deadline = replace(deadline, step_seconds=plan.step_seconds)
     if not plan.folds:
         return fit(cases, request, folder, device, deadline=deadline)
 
-    requests = [request, replace(request, method=find_trainer(BASELINE))]
+    requests = [request, with_method(request, BASELINE)]
     folds = [_train_folds(cases, each, plan, comparisons, device) for each in requests]
     rows = [[row for fold in each for row in fold.scores("val").rows] for each in folds]
     classes = compare(*rows)
@@ -72,6 +68,21 @@ def train_with_baseline(prepared: Prepared, request: Request, started: float, de
         specks=[speck for fold in folds[winner] for speck in fold.record.specks],
         comparison=Comparison(classes, len(plan.folds), plan.steps, rows[winner], models),
     )
+
+
+def with_method(request: Request, name: str) -> Request:
+    """For another method, without the settings that only the first one has a use for."""
+    method = find_trainer(name)
+    known = {key: value for key, value in request.given.items() if key in method.options}
+    unused = method.without_effect(Settings().changed(known))
+    return replace(request, method=method, given={key: known[key] for key in known if key not in unused})
+
+
+def drawn_patients(cases: TrainingSet) -> list[str]:
+    """The labelled patients whose masks are not all empty."""
+    masks = ((case.patient, cases.prepared.fingerprints[case.name].mask) for case in cases.labeled)
+    drawn = {patient for patient, mask in masks if mask and any(mask.voxels)}
+    return [patient for patient in cases.roles.labeled if patient in drawn]
 
 
 def _train_folds(
@@ -94,29 +105,31 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     per_step, per_scan = OVERHEAD * step_seconds, scan_seconds(request.plans(cases, settings), step_seconds)
     other = time.monotonic() - deadline.started + deadline.closing_seconds + deadline.scans * per_scan
     scoring = 2 * len(cases.labeled) * per_scan
-    default = max(2 * settings.steps * per_step, _SHORTEST_DEFAULT_SECONDS)
+    default = max(2 * settings.steps * per_step, _SHORTEST_DEFAULT_SECONDS * ("steps" not in request.given))
     budget = 60 * request.minutes - other - scoring if request.minutes else default
     usable = usable_steps(len(cases.classes))
     final = min(budget / 2 / per_step, settings.steps)
-    paired = (budget - final * per_step) / ((1 + _BASELINE_COST) * per_step)
+    paired = (budget - final * per_step) / ((1 + BASELINE_COST) * per_step)
     held_out = [patient for patient in split["val"] + split["test"] if patient in patients]
-    if len(held_out) >= _ENOUGH_HELD_OUT:
+    drawn = drawn_patients(cases)  # every model needs one to learn from, and one to be scored on
+    if len(held_out) >= _ENOUGH_HELD_OUT and 0 < len({*drawn} & {*held_out}) < len(drawn):
         folds = [held_out]
     else:
-        count = min(len(patients), int(np.clip(paired / max(_SHORTEST_COMPARISON * final, usable), 2, _MOST_FOLDS)))
+        patients = sorted(patients, key=lambda patient: patient not in drawn)
+        count = min(len(drawn), int(np.clip(paired / max(_SHORTEST_COMPARISON * final, usable), 2, _MOST_FOLDS)))
         folds = [patients[start::count] for start in range(count)] if count > 1 else []
-    steps = int(min(paired / max(len(folds), 1), final))
+    steps = round(min(paired / max(len(folds), 1), final))
     # Two models that have learned nothing yet would show no difference.
     folds = folds if steps >= min(usable, settings.steps) else []
-    seconds = other + (final + len(folds) * steps * (1 + _BASELINE_COST)) * per_step + scoring * bool(folds)
+    seconds = other + (final + len(folds) * steps * (1 + BASELINE_COST)) * per_step + scoring * bool(folds)
     return ComparisonPlan(folds, steps, step_seconds, request.minutes or seconds / 60)
 
 
-def _announce(plan: ComparisonPlan, patients: int) -> str:
+def _announce(plan: ComparisonPlan, patients: int, length: str) -> str:
     comparison = f"{len(plan.folds)} pair(s) of {plan.steps}-step runs with and without the unlabelled scans, then "
     return (
         f"This will take about {max(1, round(plan.minutes))} min: {comparison * bool(plan.folds)}"
         "a run with every training label, then the masks. Ctrl-C stops it, and the same command continues."
-        + "\nThat is too short to compare with a labelled-only model or to give a score. Raise --minutes for those."
+        + f"\nThat is too short to compare with a labelled-only model or to give a score. Raise {length} for those."
         * (patients > 1 and not plan.folds)
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import Scores
 from semiseg.images.types import Source
+from semiseg.jobs.project import Project
 from semiseg.planners.prepared import MANIFEST, Prepared
 from semiseg.records.training import ROLE_NAMES, RunRecord
 from semiseg.workspace import PathLike, Workspace, read_run
@@ -42,8 +43,12 @@ class Run:
 
     def dataset(self, workspace: PathLike | None = None) -> Prepared:
         """The dataset that the run was trained on, if it is still at hand."""
-        name = self.record.dataset
-        for folder in (Path(self.record.dataset_folder), Workspace(workspace).dataset_folder(name)):
+        name, project = self.record.dataset, Project.find(self.folder.parent)
+        if project and project.dataset == name:
+            return project.prepared()
+        # Its own workspace comes first, because the recorded one may be the original of a copy.
+        own, given = (Workspace(root).dataset_folder(name) for root in (self.folder.resolve().parent.parent, workspace))
+        for folder in (own, Path(self.record.dataset_folder), given):
             if (folder / MANIFEST).is_file() and (prepared := Prepared.load(folder)).origin.folder.exists():
                 return prepared
         raise SemisegError(f"The scans of {name} are not at hand. Run plan-and-preprocess -d {name} in this workspace.")

@@ -58,20 +58,28 @@ def prepare(
     origin = Origin(*folders, patient_pattern, absolute(patients), undrawn, absolute(cases), selection)
     if not (source or images or cases) and not (folder / MANIFEST).exists():
         origin = replace(origin, source=absolute(find_source(name)))
+    elif not (source or images or cases):
+        origin = origin.over(Prepared.load(folder).origin)
+    prepared, classes_found = prepare_origin(name, origin, store)
+    log.info(_describe_training(prepared, classes_found))
+    return prepared
+
+
+def prepare_origin(name: str, origin: Origin, store: Workspace) -> tuple[Prepared, int]:
+    """The dataset, and how many classes it has."""
+    folder = store.dataset_folder(name)
     with locked(folder):
         earlier = Prepared.load(folder) if (folder / MANIFEST).exists() else None
-        if earlier and not (source or images or cases):
-            origin = origin.over(earlier.origin)
         checked = _check(origin, earlier)
         log.info("\n".join([*(f"Note: {note}" for note in checked.notes), checked.summary()]))
         prepared = _plan(Prepared(folder, origin, checked.dataset.description, [], {}, {}, {}, {}), checked, earlier)
         configuration, reason = prepared.plans["default_configuration"]
-        log.info(_describe(prepared, configuration, reason, len(checked.classes)))
+        log.info(_describe_plan(prepared, configuration, reason))
         _preprocess(prepared, configuration)
         prepared.save()
         if not store.unfinished_runs():  # a run may still be reading the older arrays
             _remove_unused(prepared)
-    return prepared
+    return prepared, len(checked.classes)
 
 
 def refreshed(name: str, configuration: str | None, workspace: PathLike | None) -> tuple[Prepared, str]:
@@ -168,17 +176,22 @@ def _remove_unused(prepared: Prepared) -> None:
         path.unlink()
 
 
-def _describe(prepared: Prepared, configuration: str, reason: str, classes: int) -> str:
+def _describe_plan(prepared: Prepared, configuration: str, reason: str) -> str:
+    plan = prepared.plans["configurations"][configuration]
+    spacing = " x ".join(f"{step / MM_PER_UNIT[prepared.unit]:.4g}" for step in plan["spacing"])
+    shape = " x ".join(str(int(size)) for size in np.round(plan["median_image_size_in_voxels"]))
+    return (
+        f"Plan: {configuration}, because {reason}; spacing {spacing} {prepared.unit}, median size {shape}, "
+        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}."
+    )
+
+
+def _describe_training(prepared: Prepared, classes: int) -> str:
+    """What `train` will do. `run` has a split and a length of its own."""
     from semiseg.planners.recipe import describe_job
 
     labeled = {case.patient for case in prepared.cases if case.masks}
     train, val, test = (len(labeled.intersection(prepared.split[role])) for role in ("train", "val", "test"))
-    plan = prepared.plans["configurations"][configuration]
-    spacing = " x ".join(f"{step / MM_PER_UNIT[prepared.unit]:.4g}" for step in plan["spacing"])
-    shape = " x ".join(str(int(size)) for size in np.round(plan["median_image_size_in_voxels"]))
+    plan = prepared.plans["configurations"][prepared.plans["default_configuration"][0]]
     held_out = f"{val} for validation, {test} for testing" if val + test else "nothing is held out"
-    return (
-        f"Labelled patients: {train} for training, {held_out}.\n"
-        f"Plan: {configuration}, because {reason}; spacing {spacing} {prepared.unit}, median size {shape}, "
-        f"{' and '.join(dict.fromkeys(plan['normalization_schemes']))}.\n{describe_job(len(plan['spacing']), classes)}"
-    )
+    return f"Labelled patients: {train} for training, {held_out}.\n{describe_job(len(plan['spacing']), classes)}"

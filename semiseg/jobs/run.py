@@ -1,19 +1,21 @@
 """`run`: from two folders to masks, a model and a report."""
 
-import re
-import shutil
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from semiseg.errors import SemisegError
-from semiseg.files import digest, swap_folder
-from semiseg.images.selection import Channels, Classes
+from semiseg.datasets.sources import Origin, absolute
+from semiseg.errors import Interrupted, SemisegError
+from semiseg.images.selection import Channels, Classes, Selection
 from semiseg.inference.outputs import MaskFolder, OutputOptions, Predicted
 from semiseg.jobs.finished import Run
-from semiseg.jobs.prepare import prepare
+from semiseg.jobs.prepare import prepare_origin
+from semiseg.jobs.project import Project
 from semiseg.records.receipts import FOLDER
-from semiseg.workspace import RUN_FILE, PathLike, locked
+from semiseg.records.rounds import Round, read_rounds
+from semiseg.workspace import PathLike, Workspace, locked
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Result:
     run: Run  # OUT/model
     masks: Predicted
     report: Path
+    rounds: list[Round]
 
 
 def run(
@@ -32,16 +35,21 @@ def run(
     classes: Classes | None = None,
     channels: Channels | None = None,
     spacing: str | None = None,
-    recipe: str = "fast",
+    recipe: str | None = None,
     minutes: float | None = None,
+    steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    afresh: bool = False,
     patient_pattern: str | None = None,
     patients: PathLike | None = None,
     undrawn: str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: str | None = None,
     workspace: PathLike | None = None,
 ) -> Result:
-    """Check, plan, train and predict. Called again, it does only what new scans or labels require.
+    """Check, plan, train and predict. Called again, it learns the new labels in a short round.
+
+    Without `images` or `cases`, the data and options of the last call are used, amended by those given.
 
     Args:
         images: A folder of scans. One without a mask is unlabelled.
@@ -49,71 +57,43 @@ def run(
         output: The folder for the masks, the model and the report.
         cases: A table of cases, in place of `images` and `labels`.
         classes, channels, spacing: As for `check`. The model remembers them.
-        recipe: "fast", or "best", which takes three times as long.
+        recipe: "fast", which is the default, or "best", which takes three times as long.
         minutes: A time budget for the whole call.
+        steps: Or the final model's length.
+        settings: Values for what `semiseg trainers` lists.
+        afresh: Train from nothing, and not from the last model.
         patient_pattern, patients, undrawn: As for `check`.
-        seed: Decides the initial weights and every random draw.
+        seed: Decides the initial weights and every random draw. By default 0.
         device: "cuda", "cpu" or "mps". By default the GPU, if there is one.
         workspace: Where the preprocessed data and every model are kept.
     """
-    if output is None or not (cases or (images and labels)):
-        raise SemisegError("Pass --images DIR --labels DIR or else --cases CSV, and -o DIR.")
-    output, started = Path(output), time.monotonic()
-    if (minutes is not None and not minutes > 0) or seed < 0:
-        raise SemisegError("--minutes must be above 0, and --seed cannot be negative.")
-    if recipe not in ("fast", "best"):
-        raise SemisegError(f"run has no recipe {recipe}. Use fast or best.")
-    _refuse_overlap(output, [Path(source) for source in (images, labels, cases) if source])
-    title = re.sub(r"\W+", "_", output.resolve().name)
-    with locked(output / FOLDER / "run", wait=False):
-        prepared = prepare(
-            f"{title}-{digest(output.resolve())[:6]}",
-            images=images,
-            labels=labels,
-            cases=cases,
-            classes=classes,
-            channels=channels,
-            spacing=spacing,
-            patient_pattern=patient_pattern,
-            patients=patients,
-            undrawn=undrawn,
-            workspace=workspace,
-        )
-
-        # Late, so that a problem with the files is reported before torch has loaded.
-        from semiseg.devices import choose_device
-        from semiseg.inference.model import Model
-        from semiseg.jobs.baseline import train_with_baseline
-        from semiseg.jobs.report import write_report
-        from semiseg.jobs.request import Request
-        from semiseg.trainers import DEFAULT, find_trainer
-
-        request = Request(find_trainer(DEFAULT), recipe, seed=seed, minutes=minutes)
-        trained = train_with_baseline(prepared, request, started, choose_device(device))
-        delivered = _deliver(trained.folder, output / "model")
-        model, unlabeled = Model(delivered, device=device), [case.image for case in prepared.cases if not case.masks]
-        masks = MaskFolder(output / "masks", model, OutputOptions()).fill(unlabeled, "unedited", trained.predictions)
-        page = write_report(delivered, model, output / "report.html", output / "masks", workspace)
-    return Result(delivered, masks, page)
+    if output is None:
+        raise SemisegError("Pass -o DIR.")
+    started, selection = time.monotonic(), Selection.parse(classes, channels, spacing)
+    folders = absolute(images), absolute(labels)
+    origin = Origin(None, *folders, patient_pattern, absolute(patients), undrawn, absolute(cases), selection)
+    project = Project.open(output, origin, workspace)
+    given = {**(settings or {}), **({} if steps is None else {"steps": steps})}
+    training = project.training.changed(recipe, minutes, seed, {name: str(given[name]) for name in given})
+    project = replace(project, training=training)
+    try:
+        with locked(project.folder / FOLDER / "run", wait=False):
+            return _run(project, afresh, started, device)
+    except Interrupted as error:
+        raise Interrupted("Stopped. The work so far is saved, and the same command continues it.") from error
 
 
-def _refuse_overlap(output: Path, sources: list[Path]) -> None:
-    for own in (output / "masks", output / "model"):
-        for source in sources:
-            if own.resolve().is_relative_to(source.resolve()) or source.resolve().is_relative_to(own.resolve()):
-                raise SemisegError(f"{own} overlaps {source}, so results would pass for your data. Choose another -o.")
-    if (output / "model").exists() and not (output / "model" / RUN_FILE).exists():
-        raise SemisegError(f"{output / 'model'} exists and is not a semiseg model. Move it away, or choose another -o.")
+def _run(project: Project, afresh: bool, started: float, device: str | None) -> Result:
+    prepared, _ = prepare_origin(project.dataset, project.origin, Workspace(project.workspace))
 
+    # Late, so that a problem with the files is reported before torch has loaded.
+    from semiseg.devices import choose_device
+    from semiseg.inference.model import Model
+    from semiseg.jobs.report import write_report
+    from semiseg.jobs.rounds import learn
 
-def _deliver(folder: Path, target: Path) -> Run:
-    """The workspace keeps every model, so the copy in OUT can be replaced. The user's own files in it stay."""
-    staged = target.parent / FOLDER / "model"
-    shutil.rmtree(staged, ignore_errors=True)
-    if target.exists():
-        shutil.copytree(target, staged, symlinks=True)
-        shutil.rmtree(staged / "tensorboard", ignore_errors=True)  # these two are of the old model
-        (staged / "report.html").unlink(missing_ok=True)
-    shutil.copytree(folder, staged, dirs_exist_ok=True)
-    swap_folder(staged, target)
-    return Run.open(target)
+    delivered = learn(project, prepared, afresh, started, choose_device(device))
+    model, unlabeled = Model(delivered, device=device), [case.image for case in prepared.cases if not case.masks]
+    masks = MaskFolder(project.masks, model, OutputOptions()).fill(unlabeled, "unedited", delivered.predictions)
+    page = write_report(delivered, model, project.folder / "report.html", project.masks, project.workspace)
+    return Result(delivered, masks, page, read_rounds(project.model))

@@ -1,7 +1,7 @@
 """A dataset as it is stored in the workspace: one manifest, and arrays named by a digest of what went into them."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from semiseg.images.selection import AS_FOUND, Selection
 from semiseg.images.types import UNKNOWN, Label, Mask
 from semiseg.images.units import Unit
 from semiseg.records.storage import read_record, write_record
+from semiseg.workspace import Move
 
 MANIFEST = "manifest.json"
 DRAFTS = "drafts"
@@ -38,6 +39,7 @@ class Prepared:
     selection: Selection = AS_FOUND  # the user's, completed by what the files say
     unit: Unit = "mm"
     reserved: list[str] = field(default_factory=list)  # patients whom the user, and not our split, keeps for testing
+    saved_in: Path | None = field(default=None, compare=False)  # by which a move is noticed
 
     @property
     def name(self) -> str:
@@ -80,7 +82,7 @@ class Prepared:
         return class_table(mask.labels, classes, self.description.ignore_value)[mask.indices]
 
     def save(self) -> None:
-        write_record(self.folder / MANIFEST, self)
+        write_record(self.folder / MANIFEST, replace(self, saved_in=self.folder.resolve()))
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
@@ -89,7 +91,11 @@ class Prepared:
                 f"There is no dataset {folder.name} in {folder.parent.parent}. "
                 f"Run `semiseg plan-and-preprocess -d {folder.name}` first."
             )
-        return read_record(folder / MANIFEST, cls, folder=str(folder))
+        stored = read_record(folder / MANIFEST, cls, folder=str(folder))
+        if stored.saved_in in (None, folder.resolve()):
+            return stored
+        move = Move(stored.saved_in, folder.resolve())
+        return replace(stored, origin=stored.origin.moved(move), cases=[case.moved(move) for case in stored.cases])
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
@@ -108,4 +114,4 @@ def open_array(path: Path) -> Any:
             return blosc2.ndarray_from_cframe(path.read_bytes(), copy=True)
         return blosc2.open(str(path), mode="r", dparams=blosc2.DParams(nthreads=1))
     except (OSError, RuntimeError) as error:
-        raise SemisegError(f"{path} is missing or damaged. Delete it and run plan-and-preprocess again.") from error
+        raise SemisegError(f"{path} is missing or damaged. Delete it and repeat the command.") from error

@@ -33,6 +33,13 @@ def prepare_phantoms(root, labeled=10, unlabeled=4, shape=(4, 32, 32), spacing=(
     return semiseg.prepare(name, images=root / "images", labels=root / "labels", workspace=root / "workspace")
 
 
+def run_phantoms(root):
+    write_phantoms(root, 1, 5, (4, 32, 32))
+    folders = (root / name for name in ("images", "labels", "out"))
+    semiseg.run(*folders, steps=150, settings=TINY, workspace=root / "semiseg-workspace")
+    return root
+
+
 def workspace_of(prepared):
     return prepared.folder.parent.parent
 

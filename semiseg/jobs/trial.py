@@ -1,0 +1,52 @@
+"""Scoring the models before and after a round, to say whether the new one is worse."""
+
+from semiseg.datasets.cases import Case
+from semiseg.evaluation.scores import is_defined, mean, score_case
+from semiseg.inference.model import Model
+from semiseg.jobs.scoring import predictions
+from semiseg.planners.prepared import Prepared
+from semiseg.records.rounds import Trial
+
+_NOISE = 0.02  # in Dice: a smaller loss may be chance
+_FORGOTTEN = 0.1  # no gain on new labels makes up for such a loss on the earlier ones
+_MOST_SCANS = 20  # of each kind
+
+
+def dice_by_case(model: Model, prepared: Prepared, cases: list[Case], title: str) -> dict[str, float]:
+    """The mean over the classes that either mask has. A scan that is rightly left empty scores 1."""
+    scores = {}
+    for case, scan, prediction in predictions(model, cases, title):
+        reference = prepared.read_reference(case, scan.grid, model.labels)
+        own = prediction.finished(model.info).indices
+        rows = score_case(case.name, own, reference, model.labels, scan.grid.spacing, scan.grid.unit)
+        dice = mean(row["dice"] for row in rows)
+        scores[case.name] = dice if is_defined(dice) else 1.0
+    return scores
+
+
+def try_models(old: Model, new: Model, prepared: Prepared, labeled: list[Case], unseen: dict[str, float]) -> Trial:
+    """On the test patients if there are any, or else on the labels that both models learned from.
+
+    `unseen` are the old model's scores on new labels. Those favour it where they began as its masks, and favour the
+    new model, which has learned them, so they only excuse a small loss on the others.
+    """
+
+    def both(cases: list[Case]) -> tuple[float, float]:
+        before, after = (dice_by_case(model, prepared, cases, "Comparing the models") for model in (old, new))
+        return mean(before.values()), mean(after.values())
+
+    if tested := prepared.cases_of(prepared.reserved):
+        before, after = both(tested)
+        return Trial(True, len(tested), before, after, after < before - _NOISE)
+    shared = [case for case in labeled if case.name not in unseen]
+    before, after = both(sample := _spread(shared or labeled))
+    loss, added = before - after, [case for case in labeled if case.name in unseen]
+    if shared and added and _NOISE < loss <= _FORGOTTEN:
+        learned = dice_by_case(new, prepared, _spread(added), "Comparing the models")
+        gain = mean(dice - unseen[name] for name, dice in learned.items())
+        return Trial(False, len(sample), before, after, gain * len(added) < loss * len(shared))
+    return Trial(False, len(sample), before, after, loss > _NOISE)
+
+
+def _spread(cases: list[Case]) -> list[Case]:
+    return cases[:: -(-len(cases) // _MOST_SCANS)]
