@@ -8,8 +8,15 @@ from semiseg.images.geometry import bounding_box
 _Point = tuple[float, float]
 
 
+def outlines(plane: np.ndarray) -> list[np.ndarray]:
+    """Around each region and each hole of a boolean (y, x) array: rows of (y, x), halfway between two pixels."""
+    box = bounding_box(plane)
+    corner = [part.start - 1 for part in box]
+    return [_corners(contour[:-1]) + corner for contour in find_contours(np.pad(plane[box], 1), 0.5)]
+
+
 def keyhole_contours(plane: np.ndarray) -> list[np.ndarray]:
-    """A polygon for each region of a boolean (y, x) array, as rows of (y, x) halfway between its pixels and the rest.
+    """The same outlines, as one polygon for each region.
 
     A hole is joined to the outline around it by a channel of no width, DICOM's "keyhole". A separate inner contour
     would be a hole to some programs, and filled by others.
@@ -17,7 +24,7 @@ def keyhole_contours(plane: np.ndarray) -> list[np.ndarray]:
     box = bounding_box(plane)
     padded = np.pad(plane[box], 1)
     last_outside = np.maximum.accumulate(np.where(padded, 0, np.arange(len(padded))[:, None]))
-    outlines: list[list[_Point]] = []
+    outers: list[list[_Point]] = []
     holes: dict[_Point, list[_Point]] = {}  # by the point of another contour that lies straight above
     for contour in find_contours(padded, 0.5):
         points = [(y, x) for y, x in contour[:-1].tolist()]
@@ -26,9 +33,9 @@ def keyhole_contours(plane: np.ndarray) -> list[np.ndarray]:
         if padded[row, column]:
             holes[last_outside[row, column] + 0.5, column] = points[top:] + points[: top + 1]
         else:
-            outlines.append(points)
+            outers.append(points)
     corner = [part.start - 1 for part in box]
-    return [_corners(np.array(_joined(outline, holes))) + corner for outline in outlines]
+    return [_corners(np.array(_joined(outline, holes))) + corner for outline in outers]
 
 
 def _joined(outline: list[_Point], holes: dict[_Point, list[_Point]]) -> list[_Point]:

@@ -74,6 +74,7 @@ def _single(header: pydicom.Dataset) -> Scan:
     scan = _decode(header)
     has_spacing = any(np.all(Frame(header).get(key, "PixelMeasuresSequence") or 0) for key in _SPACINGS)
     grid = replace(scan.grid, series=header.get("SeriesInstanceUID"), unit="mm" if has_spacing else "px")
+    grid = replace(grid, oriented="ImageOrientationPatient" in header)
     if frame_count(header) > 1 and (header.get("Modality") == "US" or any(key in header for key in _TIMINGS)):
         # Colour in a cine is the machine's annotation, or noise from its compression.
         grey = scan.voxels[0] if scan.channels == 1 else np.tensordot(_LUMINANCE, scan.voxels, 1)

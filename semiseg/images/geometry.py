@@ -28,6 +28,7 @@ class Grid:
     series: str | None = None  # the UID of a DICOM series
     viewed: "Grid | None" = None  # where viewers put the same voxels, if they know no better than the header
     acquired: "Slices | None" = None  # the slices from which it was resampled, if they were tilted or uneven
+    oriented: bool = True  # its header says which way the patient lies
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.affine).all() and abs(np.linalg.det(self.affine)) > 1e-9 * self.spacing.prod()):
@@ -56,6 +57,11 @@ class Grid:
     def is_clinical(self) -> bool:
         """Whether it is a volume from a scanner, and no picture or microscope's stack."""
         return self.placed and self.unit == "mm" and min(self.shape) > 1
+
+    @property
+    def has_sides(self) -> bool:
+        """Whether its left and right are known."""
+        return self.is_clinical and self.oriented
 
     @property
     def as_viewed(self) -> "Grid":

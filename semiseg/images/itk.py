@@ -15,6 +15,7 @@ from semiseg.images.units import millimetres, shown_unit
 
 _LAST_LINE = re.compile(rb"\s*$|ElementDataFile")
 _SPACING = re.compile(rb"^(space ?directions:|spacings:|Element(Spacing|Size)\s*=)", re.MULTILINE | re.IGNORECASE)
+_AXES = re.compile(rb"^(space:\s*[lr]|(TransformMatrix|Orientation|Rotation)\s*=)", re.MULTILINE | re.IGNORECASE)
 _UNIT = re.compile(rb'^(?:space ?)?units:(?:\s*"")*\s*"([^"]+)"', re.MULTILINE | re.IGNORECASE)
 
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
@@ -33,6 +34,7 @@ def read(path: Path) -> Scan:
     scan = from_image(read_image(path, _image_io(path)))
     with path.open("rb") as file:
         text = b"".join(itertools.takewhile(lambda line: not _LAST_LINE.match(line), file))
+    scan.grid = replace(scan.grid, oriented=bool(_AXES.search(text)))
     if not _SPACING.search(text):
         return replace(scan, grid=replace(scan.grid, unit="px"))
     if (unit := _UNIT.search(text)) and (mm := millimetres(unit[1].decode(errors="replace"))) and mm != 1:

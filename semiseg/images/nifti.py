@@ -54,7 +54,7 @@ def _analyze_grid(path: Path, shape: tuple[int, ...]) -> Grid:
     """Programs disagree about Analyze's axes. Masks are drawn in those that use ITK."""
     from semiseg.images import itk
 
-    return replace(itk.from_image(itk.read_image(path, "NiftiImageIO")).grid, shape=shape)
+    return replace(itk.from_image(itk.read_image(path, "NiftiImageIO")).grid, shape=shape, oriented=False)
 
 
 def _xyz(array: np.ndarray) -> tuple[int, ...]:
@@ -70,8 +70,10 @@ def _grid(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
     mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0).clip(1e-12)
     spacing = abs(header["pixdim"][1:4])
-    says_nothing = not (header["xyzt_units"] or header["sform_code"] or header["qform_code"]) and (spacing == 1).all()
-    return Grid.from_xyz(shape, directions * spacing * mm, affine[:3, 3] * mm, "px" if says_nothing else shown_unit(mm))
+    oriented = bool(header["sform_code"] or header["qform_code"])
+    says_nothing = not (header["xyzt_units"] or oriented) and (spacing == 1).all()
+    grid = Grid.from_xyz(shape, directions * spacing * mm, affine[:3, 3] * mm, "px" if says_nothing else shown_unit(mm))
+    return replace(grid, oriented=oriented)
 
 
 def write(path: Path, voxels: np.ndarray, like: Scan) -> None:

@@ -87,6 +87,11 @@ class Scan:
         is_grey = len(self.voxels) == 3 and not self.has_frames and (self.voxels[1:] == self.voxels[0]).all()
         return 1 if is_grey else len(self.voxels)
 
+    @property
+    def is_colour(self) -> bool:
+        """Whether its channels are red, green and blue, as three are in anything but a scanner's volume."""
+        return self.channels == 3 and not self.has_frames and not self.grid.is_clinical
+
     def frames(self, channels: int) -> list["Scan"]:
         """The scans that a model with so many channels segments: a time series frame by frame, or else this one."""
         if not (self.has_frames and (channels == 1 or self.frame_channels > 1)):

@@ -1,6 +1,7 @@
 """The HTML report."""
 
 import base64
+import hashlib
 from dataclasses import dataclass, field
 from importlib.resources import files
 
@@ -8,18 +9,32 @@ import jinja2
 
 from semiseg.evaluation.scores import Scores, distance
 from semiseg.images.sizes import SIZE_UNITS, column
-from semiseg.images.slicer import colour
+from semiseg.images.slicer import colour, colour_bytes
 from semiseg.images.units import MM_PER_UNIT
 from semiseg.records.comparison import Row
 from semiseg.records.plans import Plans
 from semiseg.records.training import RunRecord
 from semiseg.reports import summaries, tables
 from semiseg.reports.figures import draw_curves
+from semiseg.reports.stacks import Stack
 
 _OPTIMISERS = {"muon": "Muon (AdamW for the other parameters)", "adamw": "AdamW", "sgd": "SGD with momentum"}
 
 
-Picture = tuple[str, bytes]  # a caption and a PNG
+@dataclass(frozen=True)
+class Card:
+    """One case to look through."""
+
+    name: str
+    summary: str
+    concerns: str
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Gallery:
+    cards: list[Card] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # which cases it leaves out, and why
 
 
 @dataclass(frozen=True)
@@ -30,8 +45,8 @@ class Content:
     role: str  # of the patients behind `scores`
     scores: Scores
     predicted: list[Row]
-    scored_pictures: list[Picture] = field(default_factory=list)
-    predicted_pictures: list[Picture] = field(default_factory=list)
+    scored_cases: Gallery = field(default_factory=Gallery)
+    predicted_cases: Gallery = field(default_factory=Gallery)
     mechanisms: bytes | None = None
     missing_pictures: str | None = None
 
@@ -39,24 +54,28 @@ class Content:
 def render(content: Content) -> str:
     record, info = content.record, content.plans.info
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["png"] = lambda picture: f"data:image/png;base64,{base64.b64encode(picture).decode()}"
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    template, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("report.html", "viewer.js"))
     colours = [colour(index, label) for index, label in enumerate(info.labels)]
+    class_table = tables.scores_table(content.scores)
     curve_names, comparison = info.target_names, record.comparison
-    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+    return environment.from_string(template).render(
         vars(content),
-        legend=[
-            (label.title, bytes(round(255 * part) for part in own).hex()) for label, own in zip(info.labels, colours)
-        ],
+        script=script,
+        script_digest=hashlib.sha256(script.encode()).digest(),
+        legend=[(label.title, colour_bytes(index, label).hex()) for index, label in enumerate(info.labels)],
         dice=tables.number(content.scores.mean()),
         patients=len({row["patient"] for row in content.scores.rows}),
-        class_table=tables.scores_table(content.scores),
+        class_table=[[cell for cell, key in zip(row, class_table[0]) if "*" not in key] for row in class_table],
+        paper_table=class_table,
         case_table=_case_table(content.scores),
         convention=tables.CONVENTION,
         nothing_held_out=summaries.NOTHING_HELD_OUT,
         comparison=comparison and summaries.describe_comparison(comparison),
         comparison_table=comparison and tables.comparison_table(comparison.classes),
         predicted_table=_predicted_table(content.predicted),
-        doubtful=sum(bool(row["needs_a_look"]) for row in content.predicted),
+        masks=len({row["case"] for row in content.predicted}),
+        doubtful=len({row["case"] for row in content.predicted if row["needs_a_look"]}),
         curves=draw_curves(record.history, curve_names, colours * len(curve_names)),
         methods=_methods(record, content.plans),
         settings=[
@@ -80,9 +99,18 @@ def _case_table(scores: Scores) -> tables.Table:
 def _predicted_table(rows: list[Row]) -> tables.Table:
     sizes = list(dict.fromkeys(key for row in rows for key in row if key.rpartition(" ")[2] in SIZE_UNITS))
     return [["case", "quality", *sizes, "needs a look because"]] + [
-        [row["case"], f"{row['quality']:.2f}", *(_size(row.get(key)) for key in sizes), row["needs_a_look"]]
-        for row in sorted(rows, key=lambda row: (not row["needs_a_look"], row["quality"]))
+        [row["case"], quality_text(row), *(_size(row.get(key)) for key in sizes), row["needs_a_look"]]
+        for row in doubtful_first(rows)
     ]
+
+
+def doubtful_first(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (not row["needs_a_look"], 2 if row["quality"] is None else row["quality"]))
+
+
+def quality_text(row: Row) -> str:
+    """A mask that the user has edited has no score."""
+    return "edited" if row["quality"] is None else f"{row['quality']:.2f}"
 
 
 def _size(size: float | None) -> str:
