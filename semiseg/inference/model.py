@@ -65,7 +65,7 @@ class Prediction:
         removed = int(np.count_nonzero(self.indices) - np.count_nonzero(indices))
         cells = None if info.cell_waist is None else number_cells(indices > 0, self.spacing, info.cell_waist)
         indices = indices if cells is None else (cells > 0).view(np.uint8)
-        quality = self.quality.beside(info.usual_score)
+        quality = self.quality.calibrated(info)
         return replace(self, indices=indices, quality=quality, removed_voxels=removed, cells=cells)
 
     def values(self, info: ModelInfo) -> np.ndarray:

@@ -7,8 +7,10 @@ from scipy.ndimage import find_objects, maximum_filter
 
 from semiseg.images.appearance import ASPECTS, UNUSUAL, deviations
 from semiseg.images.objects import numbered_objects
+from semiseg.inference.calibration import expected_dice
 from semiseg.records.plans import ModelInfo
 
+LOW_SCORE = 0.7
 _NEAR = (3, 7, 7)  # voxels
 _UNSURE_MARGIN = 0.1
 _VOLUME_FACTOR = 4
@@ -17,14 +19,15 @@ _STRAY_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Quality:
-    score: float  # 0 to 1: an optimistic estimate of the mask's mean Dice
+    score: float  # 0 to 1: the network's confidence in the mask, and once it is `calibrated`, the Dice to expect
     strangeness: float  # how many spreads the scan's most unusual aspect lies from the training scans'
     concerns: list[str]  # why the mask needs a look; empty if it does not
 
-    def beside(self, usual_score: float) -> "Quality":
-        """With a concern if there is none yet, and the score is well below the model's usual."""
-        is_unsure = not self.concerns and self.score < usual_score - _UNSURE_MARGIN
-        return replace(self, concerns=["the model is unsure"]) if is_unsure else self
+    def calibrated(self, info: ModelInfo) -> "Quality":
+        """With a concern if there is none yet, and the score is low, or well below the model's usual."""
+        score = expected_dice(self.score, info.held_out)
+        is_unsure = score < LOW_SCORE or self.score < info.usual_score - _UNSURE_MARGIN
+        return replace(self, score=score, concerns=self.concerns or ["the model is unsure"] * is_unsure)
 
 
 def judge(

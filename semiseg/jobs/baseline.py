@@ -13,7 +13,9 @@ from semiseg.files import digest
 from semiseg.jobs.budget import OVERHEAD, Deadline, scan_seconds, time_step, usable_steps
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
+from semiseg.jobs.galleries import MOST_SCORED
 from semiseg.jobs.request import Request
+from semiseg.jobs.scoring import Evidence
 from semiseg.jobs.train import with_sides_apart
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.comparison import MEAN, Comparison, ComparisonPlan
@@ -59,13 +61,14 @@ def train_with_baseline(cases: TrainingSet, request: Request, key: str, started:
     winner = int(classes[MEAN].verdict == "loss")
     models = {case: str(fold.folder.absolute()) for fold in folds[winner] for case in fold.scores("val").by_case()}
     spent = sum(fold.record.seconds for each in folds for fold in each)  # also before a stop
+    scans += min(len(models), MOST_SCORED)  # which the report predicts again
     return fit(
         cases,
         requests[winner],
         folder,
         device,
-        deadline=replace(deadline, started=min(started, time.monotonic() - spent), scans=deadline.scans + 3),
-        specks=[speck for fold in folds[winner] for speck in fold.record.specks],
+        deadline=replace(deadline, started=min(started, time.monotonic() - spent), scans=scans),
+        evidence=Evidence.of(*folds[winner]),
         comparison=Comparison(classes, len(plan.folds), plan.steps, rows[winner], models),
     )
 

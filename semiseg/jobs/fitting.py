@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,12 +19,12 @@ from semiseg.jobs.finished import Run
 from semiseg.jobs.memory import within_memory
 from semiseg.jobs.request import Request
 from semiseg.jobs.run_folder import RunFolder
-from semiseg.jobs.scoring import Scored, score_model
+from semiseg.jobs.scoring import NO_EVIDENCE, Evidence, Scored, score_model
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.comparison import Comparison
 from semiseg.records.plans import Plans
 from semiseg.records.settings import WITHOUT_EFFECT_ON_WEIGHTS, Settings
-from semiseg.records.training import Identity, RunRecord, Speck, Started
+from semiseg.records.training import Identity, RunRecord, Started
 from semiseg.sampling.loading import training_data
 from semiseg.workspace import locked, read_run
 
@@ -41,10 +40,10 @@ def fit(
     resume: bool = True,
     overwrite: bool = False,
     deadline: Deadline | None = None,
-    specks: Sequence[Speck] = (),
+    evidence: Evidence = NO_EVIDENCE,
     comparison: Comparison | None = None,
 ) -> Run:
-    """A request with `minutes` needs a `deadline`. `specks` and `comparison` come from other runs' validation."""
+    """A request with `minutes` needs a `deadline`. `evidence` and `comparison` come from other runs' validation."""
     folder, identity = RunFolder(path), distributed.from_first(request.identity(cases, device))
     request.plans(cases, identity.settings)  # whatever is wrong shows before anything is created or removed
     with ExitStack() as held:
@@ -65,7 +64,7 @@ def fit(
         predictions = {}
 
         def finish() -> None:
-            scored = score_model(plans, outcome.export.weights, cases, specks, device)
+            scored = score_model(plans, outcome.export.weights, cases, evidence, device)
             record = _record(cases, request, started.identity, outcome, scored, device)
             folder.finish(scored.plans, outcome.export.weights, replace(record, comparison=comparison))
             predictions.update(scored.predictions)

@@ -19,6 +19,7 @@ from semiseg.jobs.fitting import fit
 from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.project import Project
 from semiseg.jobs.request import EarlierModel, Request, parse_options
+from semiseg.jobs.scoring import Evidence
 from semiseg.jobs.trial import dice_by_case, try_models
 from semiseg.planners.prepared import Prepared
 from semiseg.planners.run_plans import INHERITED, needs_3d
@@ -177,7 +178,7 @@ def _shortened(request: Request, training: Training, rounds: list[Round], steps:
 def _continue(
     last: _LastModel, cases: TrainingSet, request: Request, key: str, started: float, device: torch.device
 ) -> Run:
-    """With the method that won the comparison, and its evidence for the clean-up."""
+    """With the method that won the comparison, and its evidence for the clean-up and the quality score."""
     prepared, configuration, folder = cases.prepared, last.model.plans.configuration, last.run.folder
     if configuration != cases.configuration:
         prepared, _ = refreshed(prepared.name, configuration, prepared.workspace)
@@ -187,7 +188,7 @@ def _continue(
         request = with_method(request, BASELINE)
     path = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{digest(key, request.name(cases))[:8]}")
     deadline = Deadline(started, len(prepared.cases) + len(cases.labeled))
-    return fit(cases, request, path, device, deadline=deadline, specks=last.run.record.specks)
+    return fit(cases, request, path, device, deadline=deadline, evidence=Evidence.of(last.run))
 
 
 def _deliver(folder: Path, target: Path, rounds: list[Round]) -> None:

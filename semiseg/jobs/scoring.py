@@ -1,4 +1,4 @@
-"""Scoring a new model on held-out patients, and deciding its clean-up on the validation patients."""
+"""Scoring a new model on held-out patients, and deciding its clean-up and calibration on the validation patients."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +9,20 @@ from torch import Tensor
 
 from semiseg.datasets.cases import Case
 from semiseg.datasets.classes import class_table
-from semiseg.evaluation.scores import score_case
+from semiseg.evaluation.scores import Scores, is_defined, score_case
 from semiseg.images.geometry import Grid
 from semiseg.images.io import read_scan
 from semiseg.images.types import Scan, Source
 from semiseg.inference.cells import best_waist
 from semiseg.inference.cleanup import ORDINARY, find_specks, supported_limit
 from semiseg.inference.model import Model, Prediction, Preprocessed
+from semiseg.inference.model_files import PLANS
+from semiseg.jobs.finished import Run
 from semiseg.parallel import in_threads
 from semiseg.planners.training_set import TrainingSet
 from semiseg.progress import tracked
 from semiseg.records.comparison import Row
-from semiseg.records.plans import Plans
+from semiseg.records.plans import HeldOut, Plans
 from semiseg.records.training import Speck
 
 SCANS_FOR_USUAL_SCORE = 5
@@ -28,8 +30,24 @@ _SCANS_FOR_WAIST = 5
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What other models of the same data did on scans that they had not learned from."""
+
+    specks: Sequence[Speck] = ()  # for the clean-up
+    held_out: Sequence[HeldOut] = ()  # for the quality score
+
+    @classmethod
+    def of(cls, *runs: Run) -> "Evidence":
+        held_out = [each for run in runs for each in Plans.read(run.folder / PLANS).info.held_out]
+        return cls([speck for run in runs for speck in run.record.specks], held_out)
+
+
+NO_EVIDENCE = Evidence()
+
+
+@dataclass(frozen=True)
 class Scored:
-    plans: Plans  # with the clean-up and the usual quality score
+    plans: Plans  # with the clean-up and the calibration
     scores: dict[str, list[Row]] = field(default_factory=dict)
     specks: list[Speck] = field(default_factory=list)
     predictions: dict[Source, Prediction] = field(default_factory=dict)  # of unlabelled scans, not yet `finished`
@@ -37,14 +55,14 @@ class Scored:
 
 
 def score_model(
-    plans: Plans, weights: dict[str, Tensor], cases: TrainingSet, other_specks: Sequence[Speck], device: torch.device
+    plans: Plans, weights: dict[str, Tensor], cases: TrainingSet, others: Evidence, device: torch.device
 ) -> Scored:
-    """`other_specks` are evidence for the clean-up from other runs' validation patients."""
+    """The test patients decide nothing."""
     prepared, labels = cases.prepared, plans.info.labels
     if not prepared.origin.folder.exists():
         return Scored(plans, warnings=["The model was not scored, because the source scans are gone."])
     model, everything = Model.unsaved(plans, weights, device), cases.classes_in(prepared.cases)
-    ceilings, specks = [ORDINARY * size for size in cases.anatomy.smallest_object], list(other_specks)
+    ceilings, specks = [ORDINARY * size for size in cases.anatomy.smallest_object], list(others.specks)
 
     validated = []
     for case, scan, prediction in predictions(model, cases.validation, "Scoring the validation scans"):
@@ -53,9 +71,9 @@ def score_model(
         specks += [Speck(labels[index - 1].title, case.patient, *rest) for index, *rest in found]  # type: ignore[arg-type]
         validated.append((case, scan.grid, prediction))
     sample = cases.unlabeled[: max(0, SCANS_FOR_USUAL_SCORE - len(validated))]
-    others = {case.image: prediction for case, _, prediction in predictions(model, sample, "Predicting")}
+    sampled = {case.image: prediction for case, _, prediction in predictions(model, sample, "Predicting")}
     limits = [supported_limit([speck for speck in specks if speck.label == label.title]) for label in labels]
-    usual = np.median([each.quality.score for each in (*others.values(), *(last for *_, last in validated))])
+    usual = np.median([each.quality.score for each in (*sampled.values(), *(last for *_, last in validated))])
     plans = plans.with_info(speck_limits=list(map(min, limits, ceilings)), usual_score=float(usual))
     plans = plans.with_info(cell_waist=_cell_waist(model, cases, validated))
 
@@ -70,7 +88,9 @@ def score_model(
         "val": [row for each in validated for row in rows(*each)],
         "test": [row for case, scan, prediction in tested for row in rows(case, scan.grid, prediction)],
     }
-    return Scored(plans, scores, specks, others)
+    dice = Scores(scores["val"]).by_case()
+    own = [HeldOut(each.quality.score, dice[case.name]) for case, _, each in validated if is_defined(dice[case.name])]
+    return Scored(plans.with_info(held_out=[*others.held_out, *own]), scores, specks, sampled)
 
 
 def _cell_waist(model: Model, cases: TrainingSet, validated: list[tuple[Case, Grid, Prediction]]) -> float | None:

@@ -13,6 +13,14 @@ from semiseg.records.storage import from_builtins, stamped
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """How sure a model was of a scan that it had not learned from, and how right."""
+
+    confidence: float
+    dice: float
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """What a model knows of its classes and of the data that it learned from."""
 
@@ -35,7 +43,8 @@ class ModelInfo:
     # Scoring decides the rest.
     speck_limits: list[float] = field(default_factory=list)  # per class, in mm³; 0 is no clean-up
     cell_waist: float | None = None  # of `inference.cells`; None unless the masks number their cells
-    usual_score: float = 0.0
+    usual_score: float = 0.0  # its median confidence
+    held_out: list[HeldOut] = field(default_factory=list)  # on which its quality score is calibrated
     is_undertrained: bool = False
 
     @property

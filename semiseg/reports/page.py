@@ -76,6 +76,7 @@ def render(content: Content) -> str:
         predicted_table=_predicted_table(content.predicted),
         masks=len({row["case"] for row in content.predicted}),
         doubtful=len({row["case"] for row in content.predicted if row["needs_a_look"]}),
+        calibration=summaries.describe_calibration(info.held_out),
         curves=draw_curves(record.history, curve_names, colours * len(curve_names)),
         methods=_methods(record, content.plans),
         settings=[

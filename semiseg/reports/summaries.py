@@ -1,7 +1,9 @@
 """What a run or a prediction comes to, in words."""
 
 from semiseg.evaluation.scores import Scores, mean
+from semiseg.inference.calibration import calibration_error
 from semiseg.records.comparison import MEAN, Comparison, Row
+from semiseg.records.plans import HeldOut
 from semiseg.records.training import ROLE_NAMES, RunRecord
 from semiseg.reports.tables import as_text, comparison_table, describe_scores, number
 
@@ -41,6 +43,13 @@ def describe_comparison(comparison: Comparison) -> str:
         f"{finding}. This comes from {design} over {overall.patients} patients, with {comparison.steps} steps "
         "for both models. The final model has also learned from those patients, so these are not its scores."
     )
+
+
+def describe_calibration(held_out: list[HeldOut]) -> str:
+    if not held_out:
+        return "No held-out scan was there to calibrate it on, so it only ranks the masks."
+    error = calibration_error(held_out)
+    return f"It is calibrated on {len(held_out)} held-out scan(s), where it is off by {error:.2f} on average."
 
 
 def describe_doubts(doubtful: list[Row]) -> str:
