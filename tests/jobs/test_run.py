@@ -26,6 +26,7 @@ def test_run_compares_delivers_and_does_only_new_work(short_runs):
     assert first.run.record.patients == Roles(["scan00", "scan01"], [], [])
     assert semiseg.evaluate("out/masks", "references").mean() > 0.6
     assert "Did the unlabelled scans help?" in first.report.read_text("utf-8")
+    assert "calibrated on 2 held-out" in first.report.read_text("utf-8")
 
     stamps = {path: path.stat().st_mtime_ns for path in Path("out/masks").glob("scan*")}
     assert semiseg.run("images", "labels", "out").run.record.finished == first.run.record.finished
