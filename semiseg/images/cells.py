@@ -14,6 +14,7 @@ from semiseg.images.types import Mask
 _FEW, _MANY = 5, 10  # values in a mask
 _COMPARED = 40  # values whose places are kept; also more than there are teeth or vertebrae
 _SAME_LAYOUT = 0.75  # correlation between two masks of the distances between their values
+_NO_LAYOUT = 0.35
 _ALIKE_SIZES = 4.0  # from the lower quartile to the upper
 
 
@@ -70,6 +71,8 @@ def are_cells(numberings: Sequence[Numbering | None]) -> bool | None:
     is_same_set = all(one.count == other.count and one.centres.keys() == other.centres.keys() for one, other in pairs)
     if agreements and np.median(agreements) >= _SAME_LAYOUT:  # anatomy, or cells that were tracked through time
         return None if could_be and most > _COMPARED and not is_same_set else False
+    if is_same_set and agreements and np.median(agreements) < _NO_LAYOUT and alike and not masks[0].is_clinical:
+        return len(masks) > 2 or None  # the same number of cells was drawn in each
     if is_same_set:
         return None if could_be else False
     if counted and agreements:

@@ -53,6 +53,7 @@ class Prediction:
     probabilities: np.ndarray | None = None  # (head, z, y, x)
     removed_voxels: int = 0  # by the clean-up
     cells: np.ndarray | None = None  # each voxel's cell, from 1, if the user's masks number theirs
+    doubt: np.ndarray | None = None  # each voxel's chance of being wrong, in 255ths
 
     @property
     def voxel_volume(self) -> float:
@@ -63,8 +64,10 @@ class Prediction:
         """With what scoring decided for the model: its clean-up, its cells, and how far to trust its score."""
         indices = remove_specks(self.indices, info.speck_limits if cleanup else (), self.voxel_volume)
         removed = int(np.count_nonzero(self.indices) - np.count_nonzero(indices))
-        cells = None if info.cell_waist is None else number_cells(indices > 0, self.spacing, info.cell_waist)
-        indices = indices if cells is None else (cells > 0).view(np.uint8)
+        cells = None
+        if info.cell_waist is not None and self.doubt is not None:
+            cells = number_cells(indices > 0, self.doubt, self.spacing, info.cell_doubt, info.cell_waist)
+            indices = (cells > 0).view(np.uint8)
         quality = self.quality.calibrated(info)
         return replace(self, indices=indices, quality=quality, removed_voxels=removed, cells=cells)
 
@@ -181,7 +184,9 @@ class Model:
                 kept[:, *placement.box][:, *box] = piece.half().cpu().numpy()
         quality = judge(indices, doubt, frame.voxel_volume, frame.appearance, self.info)
         undo, spacing = placement.orientation.undo, np.take(placement.spacing, np.argsort(placement.orientation.order))
-        return Prediction(undo(indices), quality, spacing.tolist(), None if kept is None else undo(kept))
+        return Prediction(
+            undo(indices), quality, spacing.tolist(), None if kept is None else undo(kept), doubt=undo(doubt)
+        )
 
     def in_turn(
         self,

@@ -13,7 +13,7 @@ from semiseg.evaluation.scores import Scores, is_defined, score_case
 from semiseg.images.geometry import Grid
 from semiseg.images.io import read_scan
 from semiseg.images.types import Scan, Source
-from semiseg.inference.cells import best_waist
+from semiseg.inference.cells import Example, best_cut
 from semiseg.inference.cleanup import ORDINARY, find_specks, supported_limit
 from semiseg.inference.model import Model, Prediction, Preprocessed
 from semiseg.inference.model_files import PLANS
@@ -26,7 +26,7 @@ from semiseg.records.plans import HeldOut, Plans
 from semiseg.records.training import Speck
 
 SCANS_FOR_USUAL_SCORE = 5
-_SCANS_FOR_WAIST = 5
+_SCANS_FOR_CUT = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def score_model(
     limits = [supported_limit([speck for speck in specks if speck.label == label.title]) for label in labels]
     usual = np.median([each.quality.score for each in (*sampled.values(), *(last for *_, last in validated))])
     plans = plans.with_info(speck_limits=list(map(min, limits, ceilings)), usual_score=float(usual))
-    plans = plans.with_info(cell_waist=_cell_waist(model, cases, validated))
+    if examples := _cell_examples(model, cases, validated):
+        most_doubt, waist = best_cut(examples)
+        plans = plans.with_info(cell_doubt=most_doubt, cell_waist=waist)
 
     def rows(case: Case, grid: Grid, prediction: Prediction) -> list[Row]:
         own = class_table(labels, everything)[prediction.finished(plans.info).indices]
@@ -93,18 +95,17 @@ def score_model(
     return Scored(plans.with_info(held_out=[*others.held_out, *own]), scores, specks, sampled)
 
 
-def _cell_waist(model: Model, cases: TrainingSet, validated: list[tuple[Case, Grid, Prediction]]) -> float | None:
-    """None unless the masks number their cells. Without validation scans, it is chosen on training scans."""
+def _cell_examples(model: Model, cases: TrainingSet, validated: list[tuple[Case, Grid, Prediction]]) -> list[Example]:
+    """None unless the masks number their cells. Without validation scans, they are of training scans."""
     numbered = [case for case in cases.labeled if case.masks[0].cells]
     if not numbered or len(model.labels) > 1:
-        return None
-    trained_on = predictions(model, [] if validated else numbered[:_SCANS_FOR_WAIST], "Parting cells")
-    examples = [
-        (prediction.indices > 0, cells, prediction.spacing)
-        for case, grid, prediction in validated[:_SCANS_FOR_WAIST] + [(c, scan.grid, p) for c, scan, p in trained_on]
-        if (cells := case.read_cells(grid)) is not None
+        return []
+    trained_on = predictions(model, [] if validated else numbered[:_SCANS_FOR_CUT], "Parting cells")
+    return [
+        Example(prediction.indices > 0, prediction.doubt, prediction.spacing, cells)
+        for case, grid, prediction in validated[:_SCANS_FOR_CUT] + [(c, scan.grid, p) for c, scan, p in trained_on]
+        if prediction.doubt is not None and (cells := case.read_cells(grid)) is not None
     ]
-    return best_waist(examples) if examples else None
 
 
 def predictions(

@@ -43,6 +43,7 @@ class ModelInfo:
     # Scoring decides the rest.
     speck_limits: list[float] = field(default_factory=list)  # per class, in mm³; 0 is no clean-up
     cell_waist: float | None = None  # of `inference.cells`; None unless the masks number their cells
+    cell_doubt: int = 255  # likewise
     usual_score: float = 0.0  # its median confidence
     held_out: list[HeldOut] = field(default_factory=list)  # on which its quality score is calibrated
     is_undertrained: bool = False

@@ -146,6 +146,10 @@ def test_numbered_cells_are_recognised(counts, in_rows):
     assert verdict([cells(seed, count, 200, in_rows) for seed, count in enumerate(counts)])
 
 
+def test_the_same_few_cells_in_every_mask_are_no_classes():
+    assert verdict([cells(seed, 6, 200) for seed in range(3)])
+
+
 def test_cells_become_one_class():
     for count, told in ((12, True), (400, False)):
         tifffile.imwrite("m.tif", numbers := cells(0, count, 200))

@@ -11,7 +11,7 @@ from helpers.runs import train
 import semiseg
 from semiseg.images.objects import numbered_objects
 from semiseg.images.seams import seams, with_seams_closed
-from semiseg.inference.cells import best_waist, matched_share, number_cells
+from semiseg.inference.cells import Example, best_cut, matched_share, number_cells
 
 FLAT = (1.0, 1.0, 1.0)
 
@@ -44,15 +44,24 @@ def test_seams_part_cells_and_close_again(seed, shape):
 @pytest.mark.parametrize("shape, spacing", [((1, 64, 64), FLAT), ((20, 48, 48), (2.5, 1.0, 1.0))])
 def test_a_waist_parts_cells_without_a_seam(seed, shape, spacing):
     cells = colony(seed, 2, shape, spacing, gap=1.8)
-    found = number_cells(cells > 0, spacing, 0.7)
+    found = number_cells(cells > 0, 0 * cells, spacing, 255, 0.85)
     assert found.max() == 2 and matched_share(found, cells) == 1 and found[cells > 0].all()
 
 
-def test_cells_that_have_waists_of_their_own_are_not_cut():
-    pair = colony(0, 2)
-    assert best_waist([(pair > 0, pair, FLAT)]) == 0.7
-    waist = best_waist([(pair > 0, pair.clip(0, 1), FLAT)])
-    assert number_cells(pair > 0, FLAT, waist).max() == 1
+@pytest.mark.parametrize("seed", range(3))
+def test_doubt_parts_cells_that_have_no_waist_and_a_faint_cell_is_kept(seed):
+    cells = colony(seed, 6, gap=1.3)
+    cells[0, :5, :5] = 7
+    doubt = 40 * (seams(cells, FLAT) | (cells == 7)).view(np.uint8)
+    found = number_cells(cells > 0, doubt, FLAT, *best_cut([Example(cells > 0, doubt, FLAT, cells)]))
+    assert found.max() == 7 and matched_share(found, cells) == 1 and found[cells > 0].all()
+
+
+def test_cells_that_have_waists_of_their_own_are_not_cut(monkeypatch):
+    monkeypatch.setattr("semiseg.inference.cells._TRIED_VOXELS", 50**2)
+    pair = np.pad(colony(0, 2), ((0, 0), (70, 0), (0, 50)))
+    cuts = [best_cut([Example(pair > 0, 0 * pair, FLAT, true)]) for true in (pair, pair.clip(0, 1))]
+    assert [number_cells(pair > 0, 0 * pair, FLAT, *cut).max() for cut in cuts] == [2, 1]
 
 
 def test_a_model_of_numbered_cells_numbers_its_own():
