@@ -61,7 +61,7 @@ def new_trainer(name: str, device: str) -> Trainer:
     prepared, chosen = Prepared.load(Workspace().dataset_folder("ACDC")), choose_device(device)
     cases, request = TrainingSet(prepared, "2d", first_patients(prepared, LABELED)), Request(find_trainer(name))
     plans = request.plans(cases, request.settings(cases, chosen))
-    return request.method.create(plans, training_data(cases, plans, most=4), chosen)
+    return request.method.create(plans, training_data(cases, plans, chosen, most=4), chosen)
 
 
 def step_times(device: str, deadline: float) -> None:

@@ -10,8 +10,8 @@ from semiseg.records.history import Epoch
 
 
 class Display(Progress):
-    def __init__(self, steps: int, done: int, names: list[str], folder: Path) -> None:
-        super().__init__("Training", steps, done)
+    def __init__(self, title: str, steps: int, done: int, names: list[str], folder: Path) -> None:
+        super().__init__(title, steps, done)
         self.names, self.board = names, None
         if not distributed.rank() and importlib.util.find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter

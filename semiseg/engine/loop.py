@@ -4,7 +4,7 @@ import itertools
 import math
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,7 @@ class Loop(nnUNetTrainer):
 
     def _attach(self, plans: Plans, data: TrainingData, weights: dict[str, Tensor] | None) -> None:
         self.plans, self.settings, self.initial_weights = plans, plans.info.settings, weights
+        self.frozen_weights = data.frozen_weights
         self.heads, self.dtype = LabelSpace.of(plans.info), compute_dtype(self.device)
         self.schedule = plan_schedule(self.settings)
         self.batches = Batches(data, plans, self.unlabeled_draws, self.device)
@@ -103,18 +104,19 @@ class Loop(nnUNetTrainer):
         """Everything that is captured: sampling, augmentation, the networks and the optimiser."""
         self.update(self.batches.cut_labeled(), self.batches.cut_unlabeled() if stage.uses_unlabeled else None)
 
-    def fit(self, folder: Path, budget: float | None = None) -> Outcome:
+    def fit(self, folder: Path, budget: float | None = None, title: str = "Training") -> Outcome:
         """Train, from the newest whole checkpoint in `folder`. A `budget` of seconds adjusts the steps as they go."""
         self.folder, self.budget = folder, budget
         if checkpoint := distributed.in_first_process(lambda: newest_checkpoint(folder)):
             self.load_checkpoint(checkpoint)
-        self.display = Display(self.schedule.steps, self.step, self.plans.info.target_names, folder)
+        self.display = Display(title, self.schedule.steps, self.step, self.plans.info.target_names, folder)
         try:
             with signals.stop_requests() as self.stop:
                 self.run_training()
         finally:
             self.display.close()
         export = self.monitor.export(self.network)
+        export = replace(export, weights=export.weights | self.frozen_weights)
         return Outcome(export, self.monitor.history, self.seconds, self.step_seconds, self.stepper.warnings)
 
     # nnU-Net's hooks

@@ -18,13 +18,14 @@ from semiseg.images import itk, label_values
 from semiseg.images.appearance import appearance
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.io import about, finite
-from semiseg.images.resampling import Box, Resampler, piece_voxels, split
+from semiseg.images.resampling import Box, Resampler, piece_voxels, resample_image, split
 from semiseg.images.types import Scan
 from semiseg.inference.cells import number_cells
 from semiseg.inference.cleanup import remove_specks
 from semiseg.inference.model_files import PLANS, WEIGHTS, load_model
 from semiseg.inference.quality import Quality, judge
 from semiseg.inference.sliding_window import SlidingWindow
+from semiseg.networks.backbone import Backbone, as_pictures, without_backbone
 from semiseg.networks.build import build_network
 from semiseg.parallel import Item, Result, in_threads
 from semiseg.planners.preprocessor import Placement, Preprocessor
@@ -37,10 +38,17 @@ _VALUES_BESIDE = 32  # per voxel: about what the network holds
 
 
 @dataclass(frozen=True)
+class Input:
+    placement: Placement
+    image: np.ndarray
+    pictures: Tensor | None  # for the backbone
+
+
+@dataclass(frozen=True)
 class Preprocessed:
     """One frame, preprocessed for each member of an ensemble."""
 
-    inputs: list[tuple[Placement, np.ndarray]]
+    inputs: list[Input]
     appearance: list[float]
     voxel_volume: float
 
@@ -81,7 +89,8 @@ class Prediction:
 class _Member:
     def __init__(self, plans: Plans, weights: dict[str, Tensor], device: torch.device) -> None:
         network = build_network(plans, initialise=False)
-        network.load_state_dict(weights)
+        network.load_state_dict(without_backbone(weights))
+        self.backbone = Backbone(plans.feature_channels, weights, device) if plans.feature_channels else None
         self.plans, self.window = plans, SlidingWindow(network, plans, device)
         self.preprocessor = Preprocessor(plans.stock, plans.configuration)
         self.contract = (
@@ -91,11 +100,26 @@ class _Member:
             plans.stock["transpose_forward"],
         )
 
-    def predictor(self, placement: Placement, image: np.ndarray, block: Box, mirror: bool) -> Callable[[Box], Tensor]:
+    def preprocess(self, scan: Scan) -> Input:
+        placement, window = self.preprocessor.place(scan), self.preprocessor.window
+        image = self.preprocessor.normalised(scan, placement)
+        pictures = as_pictures(window(image.copy()), placement.spacing) if self.backbone else None
+        return Input(placement, window(resample_image(image, placement.resampled, placement.thick)), pictures)
+
+    def network_input(self, given: Input, slices: slice = slice(None)) -> Tensor:
+        image = given.image[:, slices]
+        if self.backbone and given.pictures is not None:
+            image = self.backbone.joined(image, self.backbone.tokens(given.pictures[slices]))
+        return torch.from_numpy(image)
+
+    def predictor(self, given: Input, block: Box, mirror: bool) -> Callable[[Box], Tensor]:
         """Run the network for a block of the cropped scan. The result gives any part's probabilities on its grid."""
-        resample = Resampler(image.shape[1:], placement.cropped, placement.thick)
-        held = resample.needed(block)
-        return partial(resample, self.window.probabilities(torch.from_numpy(image), held, mirror), held)
+        resample = Resampler(given.image.shape[1:], given.placement.cropped, given.placement.thick)
+        held = inside = resample.needed(block)
+        image = self.network_input(given, held[0] if self.backbone else slice(None))
+        if self.backbone:
+            inside = (slice(0, image.shape[1]), *held[1:])
+        return partial(resample, self.window.probabilities(image, inside, mirror), held)
 
 
 class Model:
@@ -164,15 +188,16 @@ class Model:
         return [self._preprocess_frame(frame) for frame in scan.frames(self.channels)]
 
     def _preprocess_frame(self, scan: Scan) -> Preprocessed:
-        inputs = []
-        for preprocessor in (member.preprocessor for member in self._members):
-            placement = preprocessor.place(scan)
-            inputs.append((placement, preprocessor.window(preprocessor.image(scan, placement))))
-        return Preprocessed(inputs, appearance(scan), float(np.prod(inputs[0][0].spacing)))
+        inputs = [member.preprocess(scan) for member in self._members]
+        return Preprocessed(inputs, appearance(scan), float(np.prod(inputs[0].placement.spacing)))
+
+    def network_input(self, frame: Preprocessed) -> Tensor:
+        """What `window` takes: the image, and any pretrained features."""
+        return self._members[0].network_input(frame.inputs[0])
 
     def segment(self, frame: Preprocessed, tta: bool = True, probabilities: bool = False) -> Prediction:
         """The network's own result; see `Prediction.finished`."""
-        placement = frame.inputs[0][0]
+        placement = frame.inputs[0].placement
         indices, doubt = np.zeros(placement.shape, np.uint8), np.zeros(placement.shape, np.uint8)
         kept = np.zeros((self.label_space.count, *placement.shape), np.float16) if probabilities else None
         if kept is not None and not self.label_space.regions:
@@ -201,17 +226,18 @@ class Model:
             return map(work, items)
 
         def is_large(item: Item) -> bool:
-            voxels = sum(max(image[0].size, math.prod(at.shape)) for each in frames(item) for at, image in each.inputs)
+            inputs = [each for frame in frames(item) for each in frame.inputs]
+            voxels = sum(max(each.image[0].size, math.prod(each.placement.shape)) for each in inputs)
             return voxels * (self.label_space.count + _VALUES_BESIDE) * cores > _SHARED_VALUES
 
         return in_threads(work, items, cores, is_large)
 
     def _pieces(self, frame: Preprocessed, tta: bool) -> Iterator[tuple[Box, Tensor]]:
         """The members' mean probabilities on the cropped scan's grid, in pieces of bounded size."""
-        shape = frame.inputs[0][0].cropped
-        blocks = self.window.blocks(shape, sum(image[0].size for _, image in frame.inputs) / math.prod(shape))
+        shape = frame.inputs[0].placement.cropped
+        blocks = self.window.blocks(shape, sum(each.image[0].size for each in frame.inputs) / math.prod(shape))
         for block in tracked(blocks, "Predicting a large scan", len(blocks)):
-            predictors = [member.predictor(*own, block, tta) for member, own in zip(self._members, frame.inputs)]
+            predictors = [member.predictor(own, block, tta) for member, own in zip(self._members, frame.inputs)]
             for box in split(block, piece_voxels(self.label_space.count)):
                 pieces = [predict(box) for predict in predictors]
                 yield box, torch.stack(pieces).mean(0) if len(pieces) > 1 else pieces[0]

@@ -13,6 +13,7 @@ from semiseg.images.resampling import Box, split, whole
 from semiseg.inference.views import Views
 from semiseg.networks.interface import Network
 from semiseg.networks.label_space import LabelSpace
+from semiseg.perturbations.packing import packed
 from semiseg.records.plans import Plans
 
 _BATCH_VOXELS = {"cuda": 1 << 23, "cpu": 1 << 18, "mps": 1 << 20}  # on a CPU, what stays in the cache
@@ -24,6 +25,7 @@ class SlidingWindow:
     def __init__(self, network: Network, plans: Plans, device: torch.device) -> None:
         self.label_space, self.device, self.dimensions = LabelSpace.of(plans.info), device, len(plans.patch)
         self.patch, self.multiple = [1, *plans.patch][-3:], [1, *network.total_stride][-3:]
+        self.features = plans.feature_channels
         self.dtype, self.layout = compute_dtype(device), channels_last(self.dimensions)
         self.network = network.folded().to(device, self.dtype, memory_format=self.layout)  # type: ignore[call-overload]
         axes = [axis - self.dimensions for axis in plans.info.mirror_axes]
@@ -31,7 +33,9 @@ class SlidingWindow:
 
     def blocks(self, shape: Sequence[int], growth: float = 1) -> list[Box]:
         """Parts whose probabilities fit in memory, where each voxel stands for `growth` of the network's."""
-        return list(split(whole(shape), _BLOCK_VALUES / self.label_space.count / growth, self.dimensions == 2))
+        return list(
+            split(whole(shape), _BLOCK_VALUES / (self.label_space.count + self.features) / growth, self.dimensions == 2)
+        )
 
     @torch.no_grad()
     def probabilities(self, image: Tensor, box: Box, mirror: bool = False) -> Tensor:
@@ -78,7 +82,9 @@ class SlidingWindow:
         batch = padded.transpose(0, 1) if self.dimensions == 2 else padded[None]
         results = []
         for items in batch.split(max(1, _BATCH_VOXELS[self.device.type] // batch[0, 0].numel())):
-            logits = self.network(items.contiguous(memory_format=self.layout))[:, :, *inside[-self.dimensions :]]
+            logits = self.network(packed(items, self.features).contiguous(memory_format=self.layout))[
+                :, :, *inside[-self.dimensions :]
+            ]
             plain = logits.to(torch.float32, memory_format=torch.contiguous_format)
             results.append(self.label_space.probabilities(plain))
         return torch.cat([result.transpose(0, 1) for result in results], 1) if self.dimensions == 2 else results[0][0]

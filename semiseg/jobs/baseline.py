@@ -11,12 +11,12 @@ import torch
 from semiseg.evaluation.paired import compare
 from semiseg.files import digest
 from semiseg.jobs.budget import OVERHEAD, Deadline, scan_seconds, time_step, usable_steps
+from semiseg.jobs.choosing import with_choices
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.galleries import MOST_SCORED
 from semiseg.jobs.request import Request
 from semiseg.jobs.scoring import Evidence
-from semiseg.jobs.train import with_sides_apart
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.comparison import MEAN, Comparison, ComparisonPlan
 from semiseg.records.settings import Settings
@@ -28,6 +28,7 @@ from semiseg.workspace import Workspace
 log = logging.getLogger(__name__)
 BASELINE = "Supervised"
 BASELINE_COST = 0.45  # of a default step: half of the patches, and no teacher
+_FOLD_COST = 1.25 + BASELINE_COST  # both models, and the trials
 _ENOUGH_HELD_OUT = 5  # patients; with fewer, cross-validation gives a better estimate
 _MOST_FOLDS = 5
 _SHORTEST_COMPARISON = 0.25  # of the final run; with more folds than this allows, neither model would be mature
@@ -37,7 +38,8 @@ _CLOSING_SECONDS = 7  # loading the data and the model, and the report
 
 def train_with_baseline(cases: TrainingSet, request: Request, key: str, started: float, device: torch.device) -> Run:
     """The final run. Runs that are there already under this `key` are not repeated. A budget runs from `started`."""
-    cases = with_sides_apart(cases, request.unchecked_settings(cases, device).mirror)
+    unplanned = cases
+    cases, request = with_choices(cases, request, device)
     # Without the device's plan, so that a stopped job continues on another card.
     prepared, identity = cases.prepared, request.identity(cases, device)
     key = digest(key, identity.release, identity.data, request.name(cases))[:8]
@@ -55,7 +57,7 @@ def train_with_baseline(cases: TrainingSet, request: Request, key: str, started:
         return fit(cases, request, folder, device, deadline=deadline)
 
     requests = [request, with_method(request, BASELINE)]
-    folds = [_train_folds(cases, each, plan, comparisons, device) for each in requests]
+    folds = [_train_folds(unplanned, each, plan, comparisons, device) for each in requests]
     rows = [[row for fold in each for row in fold.scores("val").rows] for each in folds]
     classes = compare(*rows)
     winner = int(classes[MEAN].verdict == "loss")
@@ -91,13 +93,14 @@ def drawn_patients(cases: TrainingSet) -> list[str]:
 def _train_folds(
     cases: TrainingSet, request: Request, plan: ComparisonPlan, folder: Path, device: torch.device
 ) -> list[Run]:
-    """The test patients take no part."""
-    request, runs = replace(request, given=request.given | {"steps": plan.steps}, minutes=None), []
+    """The test patients take no part. Each fold has its own trials, so that no choice flatters its score."""
+    request, runs = replace(request, given=request.given | {"steps": plan.steps}, minutes=None, choices=None), []
     kept = [case for case in cases.prepared.cases if case.patient not in cases.roles.test]
     cases = replace(cases, prepared=replace(cases.prepared, cases=kept))
     for number, held_out in enumerate(plan.folds):
         roles = Roles([patient for patient in cases.roles.labeled if patient not in held_out], held_out, [])
-        runs.append(fit(replace(cases, roles=roles), request, folder / f"{request.method.__name__}-{number}", device))
+        planned = with_choices(replace(cases, roles=roles), request, device, logging.DEBUG)
+        runs.append(fit(*planned, folder / f"{request.method.__name__}-{number}", device))
     return runs
 
 
@@ -112,7 +115,7 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     budget = 60 * request.minutes - other - scoring if request.minutes else default
     usable = usable_steps(len(cases.classes))
     final = min(budget / 2 / per_step, settings.steps)
-    paired = (budget - final * per_step) / ((1 + BASELINE_COST) * per_step)
+    paired = (budget - final * per_step) / (_FOLD_COST * per_step)
     held_out = [patient for patient in split["val"] + split["test"] if patient in patients]
     drawn = drawn_patients(cases)  # every model needs one to learn from, and one to be scored on
     if len(held_out) >= _ENOUGH_HELD_OUT and 0 < len({*drawn} & {*held_out}) < len(drawn):
@@ -124,7 +127,7 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     steps = round(min(paired / max(len(folds), 1), final))
     # Two models that have learned nothing yet would show no difference.
     folds = folds if steps >= min(usable, settings.steps) else []
-    seconds = other + (final + len(folds) * steps * (1 + BASELINE_COST)) * per_step + scoring * bool(folds)
+    seconds = other + (final + len(folds) * steps * _FOLD_COST) * per_step + scoring * bool(folds)
     return ComparisonPlan(folds, steps, step_seconds, request.minutes or seconds / 60)
 
 

@@ -12,13 +12,13 @@ import torch
 from semiseg.devices import choose_device
 from semiseg.errors import Interrupted, SemisegError
 from semiseg.files import digest
+from semiseg.jobs.choosing import SHARED, with_choices
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.gpu_queue import on_gpus, visible_gpus
 from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.request import Request, parse_options
 from semiseg.jobs.run_folder import RunFolder
-from semiseg.jobs.train import with_sides_apart
 from semiseg.parallel import share
 from semiseg.planners.training_set import TrainingSet, first_patients
 from semiseg.records.training import Identity
@@ -50,7 +50,10 @@ class _Entry:
         variant = [f"{name}={str(given[name]).lower()}" for name in self.variant if name in given]
         return " ".join([method.title(self.request.settings(self.cases, device)), *variant])
 
-    def arguments(self) -> list[str]:
+    def planned(self, cases: TrainingSet, like: Request) -> "_Entry":
+        return replace(self, cases=cases, request=replace(self.request, choices=like.choices))
+
+    def arguments(self, configuration: str | None) -> list[str]:
         """For `semiseg train`."""
         request, prepared = self.request, self.cases.prepared
         options = {"trainer": self.trainer, "labeled": len(self.cases.roles.labeled), "workspace": prepared.workspace}
@@ -58,7 +61,7 @@ class _Entry:
         own = [f"--{key}={value}" for key, value in options.items()] + [
             f"--set={k}={v}" for k, v in request.given.items()
         ]
-        return [prepared.name, self.cases.configuration, "--resume", *own]
+        return [prepared.name, *[configuration or ""] * bool(configuration), "--resume", *own]
 
 
 def benchmark(
@@ -104,17 +107,16 @@ def benchmark(
         raise SemisegError("A benchmark needs at least one trainer and one seed.")
     sets = [TrainingSet(prepared, planned, first_patients(prepared, count)) for count in list(labeled) or [None]]  # type: ignore[list-item]
     common = {**(settings or {}), **({} if steps is None else {"steps": steps})}
-    mirrors = {str({**common, **variant}.get("mirror", "auto")).lower() for variant in variants or [{}]}
-    for cases in sets if not configuration and "auto" in mirrors else ():
-        planned = planned if planned != "2d" else with_sides_apart(cases, "auto").configuration
-    sets = [cases if cases.configuration == planned else replace(cases, configuration=planned) for cases in sets]
-
     rows = _entries(sets, trainers, recipe, common, variants or [{}], chosen)
+    shared = {name: value for name, value in common.items() if name in SHARED}
+    neutral = Request(method := find_trainer(DEFAULT), recipe, parse_options(method, shared))
+    plans = {id(cases): with_choices(cases, neutral, chosen, free_configuration=not configuration) for cases in sets}
+    rows = [row.planned(*plans[id(row.cases)]) for row in rows]
     seeded = [replace(row, request=replace(row.request, seed=seed)) for row in rows for seed in range(seeds)]
     entries = {_name(entry, store, chosen): entry for entry in seeded}
     titles = {name: entry.title(chosen) for name, entry in entries.items()}
     baseline = _baseline_title(baseline, list(dict.fromkeys(titles.values())))
-    failures = _train_all({name: entries[name] for name in share(list(entries), part)}, store, chosen)
+    failures = _train_all({name: entries[name] for name in share(list(entries), part)}, configuration, store, chosen)
     finished = [name for name in entries if name not in failures and (store.run_folder(name) / RUN_FILE).exists()]
     folder = Path(output) if output else store.root / "benchmarks" / f"{prepared.name}-{digest(list(entries))[:6]}"
     runs = [Run.open(store.run_folder(name)) for name in finished]
@@ -171,7 +173,9 @@ def _baseline_title(wanted: str | None, titles: list[str]) -> str:
     return (matching or titles)[0]
 
 
-def _train_all(entries: dict[str, _Entry], store: Workspace, device: torch.device) -> dict[str, str]:
+def _train_all(
+    entries: dict[str, _Entry], configuration: str | None, store: Workspace, device: torch.device
+) -> dict[str, str]:
     """The failures, by name."""
 
     def here(name: str) -> str | None:
@@ -185,8 +189,9 @@ def _train_all(entries: dict[str, _Entry], store: Workspace, device: torch.devic
         return None
 
     gpus = visible_gpus() if device.type == "cuda" else []
-    if len(gpus) > 1 and all(isinstance(entry.trainer, str) for entry in entries.values()):
-        outcomes = on_gpus({name: entry.arguments() for name, entry in entries.items()}, gpus)
+    # `train` would plan anew for a variant that changes the network or its patches.
+    if len(gpus) > 1 and all(isinstance(e.trainer, str) and not SHARED & {*e.variant} for e in entries.values()):
+        outcomes = on_gpus({name: entry.arguments(configuration) for name, entry in entries.items()}, gpus)
     else:
         outcomes = list(map(here, entries))
     return {name: outcome for name, outcome in zip(entries, outcomes) if outcome}

@@ -20,6 +20,7 @@ _USABLE_STEPS, _STEPS_PER_CLASS = (300, 1500), 100  # classes are learned one af
 OVERHEAD = 1.1  # validation, the prior and checkpoints, on top of the steps
 _LEAST_TRAINING = 0.25  # of a budget, however long the rest takes
 _PREDICTED_PER_TRAINED = {2: 5.5, 3: 3}  # voxels in equal times, by dimensions: 3D tiles overlap more
+_STEPS_PER_GUIDED_SLICE = 2.5  # the backbone's pass
 _HOST_SECONDS_PER_VOXEL = 1e-7  # reading, resampling, judging and writing
 
 
@@ -48,7 +49,7 @@ def time_step(cases: TrainingSet, request: Request, settings: Settings, device: 
 
     def timed(settings: Settings) -> float:
         plans = request.plans(cases, settings)
-        trainer = request.method.create(plans, training_data(cases, plans, most=2), device)
+        trainer = request.method.create(plans, training_data(cases, plans, device, request.weights, most=2), device)
         return trainer.stepper.seconds_per_step(trainer.schedule)
 
     return distributed.from_first(within_memory(timed, request, settings, device, lambda: True))
@@ -63,6 +64,7 @@ def scan_seconds(plans: Plans, step_seconds: float) -> float:
     trained = (settings.labeled_batch + settings.unlabeled_batch) * patch
     predicted = slices * (image + views * min(image, max(1.5 * patch, image / 3)))
     steps = predicted / (_PREDICTED_PER_TRAINED[len(plans.patch)] * trained)
+    steps += slices * _STEPS_PER_GUIDED_SLICE * bool(plans.feature_channels)
     return steps * step_seconds + _HOST_SECONDS_PER_VOXEL * math.prod(stored)
 
 

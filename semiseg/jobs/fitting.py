@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -25,7 +26,7 @@ from semiseg.records.comparison import Comparison
 from semiseg.records.plans import Plans
 from semiseg.records.settings import WITHOUT_EFFECT_ON_WEIGHTS, Settings
 from semiseg.records.training import Identity, RunRecord, Started
-from semiseg.sampling.loading import training_data
+from semiseg.sampling.loading import training_data, used_unlabeled
 from semiseg.workspace import locked, read_run
 
 log = logging.getLogger(__name__)
@@ -95,12 +96,14 @@ def _train(
     cases: TrainingSet, request: Request, started: Started, folder: RunFolder, device: torch.device
 ) -> tuple[Plans, Outcome]:
     def attempt(settings: Settings) -> tuple[Plans, Outcome]:
-        plans, weights = request.plans(cases, settings), request.earlier.weights if request.earlier else None
-        trainer = request.method.create(plans, training_data(cases, plans), device, weights)
+        plans, weights = request.plans(cases, settings), request.weights
+        loading = time.monotonic()
+        trainer = request.method.create(plans, training_data(cases, plans, device, weights), device, weights)
         if not distributed.rank():
             folder.start(replace(started, settings=settings))
             log.info(_announce(cases, request, plans, device))
-        return plans, trainer.fit(folder.work, started.seconds)
+        budget = started.seconds and max(started.seconds - (time.monotonic() - loading), started.seconds / 2)
+        return plans, trainer.fit(folder.work, budget)
 
     plans, outcome = within_memory(attempt, request, started.settings, device, lambda: not folder.has_checkpoint())
     steps = outcome.history[-1].step
@@ -111,7 +114,7 @@ def _train(
 def _announce(cases: TrainingSet, request: Request, plans: Plans, device: torch.device) -> str:
     settings, uses_unlabeled = plans.info.settings, bool(request.method.unlabeled_draws)
     batch = f"{settings.labeled_batch}" + f" + {settings.unlabeled_batch}" * uses_unlabeled
-    scans = f"{len(cases.labeled)} labelled" + f" and {len(cases.unlabeled)} unlabelled" * uses_unlabeled
+    scans = f"{len(cases.labeled)} labelled" + f" and {len(used_unlabeled(cases, plans))} unlabelled" * uses_unlabeled
     return (
         f"Training {request.method.title(settings)} on {scans} scans ({describe(device)}): "
         f"{'about ' * bool(request.minutes)}{settings.steps} steps of {batch} patches "
@@ -139,7 +142,7 @@ def _record(
         settings=info.settings,
         patients=cases.roles,
         labeled_scans=len(cases.labeled),
-        unlabeled_scans=len(cases.unlabeled) * bool(request.method.unlabeled_draws),
+        unlabeled_scans=len(used_unlabeled(cases, scored.plans)) * bool(request.method.unlabeled_draws),
         hidden_labels=sorted(case.name for case in {*cases.unlabeled} - {*cases.labeled} if case.masks),
         device=describe(device),
         seconds=outcome.seconds,
@@ -150,6 +153,7 @@ def _record(
         | {package: version(package) for package in ("torch", "nnunetv2")},
         finished=datetime.now(UTC).isoformat(),
         history=outcome.history,
+        choices=request.choices,
         scores=scored.scores,
         specks=scored.specks,
     )

@@ -75,7 +75,7 @@ def prepare_origin(name: str, origin: Origin, store: Workspace) -> tuple[Prepare
         prepared = _plan(Prepared(folder, origin, checked.dataset.description, [], {}, {}, {}, {}), checked, earlier)
         configuration, reason = prepared.plans["default_configuration"]
         log.info(_describe_plan(prepared, configuration, reason))
-        _preprocess(prepared, configuration)
+        preprocess(prepared, configuration)
         prepared.save()
         if not store.unfinished_runs():  # a run may still be reading the older arrays
             _remove_unused(prepared)
@@ -98,7 +98,7 @@ def refreshed(name: str, configuration: str | None, workspace: PathLike | None) 
         if configuration not in prepared.plans["configurations"]:
             choices = " or ".join(prepared.plans["configurations"])
             raise SemisegError(f"{prepared.name} has no configuration {configuration}. Use {choices}.")
-        _preprocess(prepared, configuration)
+        preprocess(prepared, configuration)
         if prepared != earlier:
             prepared.save()
     return prepared, configuration
@@ -145,7 +145,7 @@ def _plan(prepared: Prepared, checked: Checked, earlier: Prepared | None) -> Pre
     )
 
 
-def _preprocess(prepared: Prepared, configuration: str) -> None:
+def preprocess(prepared: Prepared, configuration: str) -> None:
     from semiseg.planners.preprocessor import Preprocessor
 
     preprocessor = Preprocessor(prepared.plans, configuration)
@@ -172,6 +172,7 @@ def _preprocess(prepared: Prepared, configuration: str) -> None:
 def _remove_unused(prepared: Prepared) -> None:
     configurations = prepared.plans["configurations"]
     used = {path for name in configurations for case in prepared.cases for path in prepared.paths(case, name)}
+    used |= {prepared.tokens_path(case, "2d") for case in prepared.cases}
     for path in {*prepared.folder.glob("*/*.b2nd"), *prepared.folder.rglob(f"{PARTIAL}*")} - used:
         path.unlink()
 

@@ -12,11 +12,12 @@ from semiseg.engine import distributed
 from semiseg.errors import SemisegError
 from semiseg.files import digest
 from semiseg.jobs.code_digest import code_digest
-from semiseg.planners.recipe import GPU_SIZES, plan_size
+from semiseg.planners.recipe import GPU_SIZES, guided, plan_size
 from semiseg.planners.run_plans import INHERITED, plan_run
 from semiseg.planners.training_set import TrainingSet
+from semiseg.records.choices import Choices
 from semiseg.records.plans import Plans
-from semiseg.records.settings import WITHOUT_EFFECT_ON_WEIGHTS, Settings
+from semiseg.records.settings import COMMON, WITHOUT_EFFECT_ON_WEIGHTS, Settings
 from semiseg.records.training import Identity
 from semiseg.trainers.base import Trainer
 
@@ -41,10 +42,16 @@ class Request:
     seed: int = 0
     minutes: float | None = None
     earlier: EarlierModel | None = None
+    choices: Choices | None = None
 
     def __post_init__(self) -> None:
         if self.recipe not in RECIPES:
             raise SemisegError(f"There is no recipe {self.recipe}. Use one of {', '.join(RECIPES)}.")
+
+    @property
+    def weights(self) -> dict[str, Tensor] | None:
+        """To start from."""
+        return self.earlier.weights if self.earlier else None
 
     def name(self, cases: TrainingSet) -> str:
         """Runs that were asked for differently get different names."""
@@ -57,7 +64,7 @@ class Request:
         return "-".join(parts + [digest(options)[:6]] * bool(options))
 
     def unchecked_settings(self, cases: TrainingSet, device: torch.device) -> Settings:
-        """The options' defaults, and over them the device's, the recipe's, the earlier model's and the user's."""
+        """The options' defaults, and over them the device's, the recipe's, the planner's and the user's."""
         method, is_paper = self.method, self.recipe == "paper"
         size = asdict(
             GPU_SIZES[cases.dimensions] if is_paper else plan_size(device, cases.dimensions, len(cases.classes))
@@ -67,12 +74,22 @@ class Request:
             for name, option in method.options.items()
         }
         values |= method.paper if is_paper else method.fast
+        decided = self._decided()
+        if not is_paper and (decided | self.given).get("backbone", "none") != "none":
+            values |= guided(values["steps"], values["max_width"]) | method.guided
         if self.recipe == "best":
             values["steps"] *= _BEST_LENGTH
         if is_paper and cases.dimensions == 3:  # the papers are 2D, and their patch and batch would not fit
             values |= {name: size[name] for name in ("patch", "labeled_batch", "unlabeled_batch")}
-        values |= {name: self.earlier.plans.info.settings[name] for name in INHERITED} if self.earlier else {}
-        return Settings().changed(values | self.given)
+        return Settings().changed(values | decided | self.given)
+
+    def _decided(self) -> dict[str, Any]:
+        """By the planner's trials, or by the earlier model. Self-training is left as it is if the user sets a part."""
+        values = {name: self.earlier.plans.info.settings[name] for name in INHERITED} if self.earlier else {}
+        if not self.choices:
+            return values
+        own = self.method.self_training if not self.given.keys() & self.method.options.keys() - COMMON.keys() else {}
+        return self.choices.settings | own.get(self.choices.self_training, {}) | values
 
     def without_effect(self, settings: Settings) -> dict[str, str]:
         """The given settings that would change nothing, each with why."""
@@ -86,6 +103,10 @@ class Request:
         """The settings of one process, or an error if the given ones cannot be followed."""
         method, settings = self.method, self.unchecked_settings(cases, device)
         method.validate(settings)
+        if settings.backbone != "none" and (cases.dimensions == 3 or settings.network == "reference"):
+            raise SemisegError(
+                f"backbone={settings.backbone} needs the configuration 2d, and a plain or light network."
+            )
         for name, reason in self.without_effect(settings).items():
             raise SemisegError(f"{name} would have no effect, because {reason}. Leave it out.")
         if self.given.get("unlabeled_batch", 0) % (multiple := method.unlabeled_multiple(settings)):

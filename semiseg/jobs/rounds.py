@@ -184,6 +184,7 @@ def _continue(
         prepared, _ = refreshed(prepared.name, configuration, prepared.workspace)
         cases = replace(cases, prepared=prepared, configuration=configuration)
     request = replace(request, earlier=EarlierModel(*load_model(folder), file_digest(folder / WEIGHTS)))
+    request = replace(request, choices=last.run.record.choices)
     if last.run.record.identity.trainer == BASELINE:
         request = with_method(request, BASELINE)
     path = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{digest(key, request.name(cases))[:8]}")

@@ -16,7 +16,6 @@ from semiseg.workspace import PathLike, Workspace
 
 if TYPE_CHECKING:
     from semiseg.jobs.request import EarlierModel
-    from semiseg.planners.training_set import TrainingSet
     from semiseg.trainers.base import Trainer
 
 log = logging.getLogger(__name__)
@@ -73,6 +72,7 @@ def train(
     from semiseg.devices import choose_device
     from semiseg.engine.distributed import process_group
     from semiseg.jobs.budget import Deadline
+    from semiseg.jobs.choosing import with_choices
     from semiseg.jobs.fitting import fit
     from semiseg.jobs.request import Request, parse_options
     from semiseg.jobs.scoring import SCANS_FOR_USUAL_SCORE
@@ -83,26 +83,14 @@ def train(
         chosen = choose_device(device)
         prepared, planned = refreshed(dataset, configuration, workspace)
         cases = TrainingSet(prepared, planned, first_patients(prepared, labeled))
-        if not configuration:
-            cases = with_sides_apart(cases, request.unchecked_settings(cases, chosen).mirror)
         if init_from is not None:
             request = replace(request, earlier=_earlier_model(Run.open(init_from, workspace), prepared))
+        cases, request = with_choices(cases, request, chosen, free_configuration=not configuration)
         scans = max(len(cases.validation), SCANS_FOR_USUAL_SCORE) + len(prepared.cases_of(cases.roles.test))
         folder = store.run_folder(request.name(cases) if name is None else name)
         return fit(
             cases, request, folder, chosen, resume=resume, overwrite=overwrite, deadline=Deadline(started, scans)
         )
-
-
-def with_sides_apart(cases: "TrainingSet", mirror: str) -> "TrainingSet":
-    """The same cases, in 3d_fullres if slices cannot tell two classes apart."""
-    from semiseg.planners.run_plans import SIDED_ACROSS_SLICES, needs_3d
-
-    if not needs_3d(cases, mirror):
-        return cases
-    log.info(f"Configuration: 3d_fullres after all, because {SIDED_ACROSS_SLICES}.")
-    prepared, configuration = refreshed(cases.prepared.name, "3d_fullres", cases.prepared.workspace)
-    return replace(cases, prepared=prepared, configuration=configuration)
 
 
 def _earlier_model(earlier: Run, prepared: Prepared) -> "EarlierModel":

@@ -8,17 +8,21 @@ from semiseg.errors import SemisegError
 from semiseg.networks.interface import Network
 from semiseg.networks.label_space import LabelSpace
 from semiseg.records.plans import Plans
+from semiseg.records.settings import Settings
 
 ARCHITECTURES = {
     "plain": "dynamic_network_architectures.architectures.unet.PlainConvUNet",
     "reference": "semiseg.networks.reference.ReferenceUNet",
+    "guided": "semiseg.networks.guided.GuidedUNet",
 }
+_FEATURE_CHANNELS = 64
 _LAYERS = {None, *(f"torch.nn.{name}" for name in ("Conv2d", "Conv3d", "BatchNorm2d", "BatchNorm3d", "LeakyReLU"))}
 
 
-def describe_network(kind: str, widths: list[int], kernels: Any, strides: Any) -> dict[str, Any]:
+def describe_network(settings: Settings, widths: list[int], kernels: Any, strides: Any) -> dict[str, Any]:
     """The `architecture` entry of a plans file."""
-    dimensions = len(strides[0])
+    dimensions, is_light, is_guided = len(strides[0]), settings.network == "light", settings.backbone != "none"
+    kind = "guided" if is_guided else "plain" if is_light else settings.network
     return {
         "network_class_name": ARCHITECTURES[kind],
         "arch_kwargs": {
@@ -27,8 +31,8 @@ def describe_network(kind: str, widths: list[int], kernels: Any, strides: Any) -
             "conv_op": f"torch.nn.Conv{dimensions}d",
             "kernel_sizes": [list(kernel) for kernel in kernels],
             "strides": [list(stride) for stride in strides],
-            "n_conv_per_stage": 2,
-            "n_conv_per_stage_decoder": 2,
+            "n_conv_per_stage": [1] + [2] * (len(widths) - 1) if is_light else 2,
+            "n_conv_per_stage_decoder": 1 if is_light else 2,
             "conv_bias": False,  # batch norm would cancel it
             "norm_op": f"torch.nn.BatchNorm{dimensions}d",
             "norm_op_kwargs": {},
@@ -36,7 +40,8 @@ def describe_network(kind: str, widths: list[int], kernels: Any, strides: Any) -
             "dropout_op_kwargs": None,
             "nonlin": "torch.nn.LeakyReLU",
             "nonlin_kwargs": {"inplace": True},
-        },
+        }
+        | ({"feature_channels": _FEATURE_CHANNELS} if is_guided else {}),
         "_kw_requires_import": ["conv_op", "norm_op", "dropout_op", "nonlin"],
     }
 

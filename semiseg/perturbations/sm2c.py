@@ -23,6 +23,7 @@ def paste_objects(
     jitter: Jitter | None,
     symmetries: Symmetries,
     image_mode: str = "bilinear",
+    features: int = 0,
 ) -> Patches:
     """Parts 2 and 3: each item receives objects from sigma - 1 others, which are always the unmixed originals."""
     if symmetries.sided_axes:  # a mirrored object could pass for its twin on the other side
@@ -33,7 +34,7 @@ def paste_objects(
         chosen = choose_classes(donor.target[:, foreground], probability)
         if jitter:
             pivot = _centroid(donor.target[:, foreground].amax(1))
-            donor = warp(donor, draw_grid(donor.image, jitter, symmetries, pivot), image_mode)
+            donor = warp(donor, draw_grid(donor.image, jitter, symmetries, pivot), image_mode, features)
         mixed = mixed.paste(donor, class_voxels(donor.target[:, foreground], chosen))
     return mixed
 

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from semiseg.perturbations.packing import CELL_CENTRES, joined, unpacked
 from semiseg.perturbations.patches import Patches, chance, coordinates, uniform
 from semiseg.records.plans import Plans
 
@@ -97,7 +99,12 @@ def draw_grid(like: Tensor, jitter: Jitter, symmetries: Symmetries, pivot: Tenso
     return torch.stack([axis * (2 / size) for axis, size in zip(positions(matrices, centres, shape), shape)][::-1], -1)
 
 
-def warp(patches: Patches, grid: Tensor, image_mode: str = "bilinear") -> Patches:
-    """What comes in from outside the patch has no class and no weight."""
-    modes = (image_mode, "nearest", "nearest")
-    return Patches(*(functional.grid_sample(t, grid, mode, align_corners=False) for t, mode in zip(patches, modes)))
+def warp(patches: Patches, grid: Tensor, image_mode: str = "bilinear", features: int = 0) -> Patches:
+    """What comes in from outside the patch has no class and no weight. The image has `features` packed into it."""
+    sample = partial(functional.grid_sample, grid=grid, align_corners=False)
+    if features:
+        own, cells = unpacked(patches.image, features)
+        image = joined(sample(own, mode=image_mode), sample(cells, grid=grid[:, *CELL_CENTRES], mode=image_mode))
+    else:
+        image = sample(patches.image, mode=image_mode)
+    return Patches(image, sample(patches.target, mode="nearest"), sample(patches.weight, mode="nearest"))

@@ -71,6 +71,12 @@ class Planner(ExperimentPlanner):
         """The plans are stored with the rest of the prepared dataset."""
 
 
+def is_borderline(plans: dict[str, Any]) -> bool:
+    """Whether the slices are about as thick as where `choose_configuration` changes its mind."""
+    spacing, slices = plans["original_median_spacing_after_transp"], plans["original_median_shape_after_transp"][0]
+    return slices >= _FEW_SLICES and _THICK_SLICES / 2 < spacing[0] / min(spacing) < 2 * _THICK_SLICES
+
+
 def choose_configuration(plans: dict[str, Any]) -> tuple[str, str]:
     """The configuration to use when none is named, and why."""
     if "3d_fullres" not in plans["configurations"]:

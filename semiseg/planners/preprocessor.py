@@ -37,6 +37,7 @@ class Preprocessor:
     def __init__(self, plans: dict[str, Any], configuration: str) -> None:
         self.plans, self.plan = plans, plans["configurations"][configuration]
         self.of_pictures = plans["image_reader_writer"] != "SimpleITKIOWithReorient"
+        self.has_window = "CTNormalization" in self.plan["normalization_schemes"]
 
     def place(self, scan: Scan) -> Placement:
         orientation = Orientation.slices_first(scan.grid, self.plans["transpose_forward"][0])
@@ -62,7 +63,10 @@ class Preprocessor:
         return usual if (is_picture and spacing == _NO_UNIT) or (self.of_pictures and usual == _NO_UNIT) else spacing
 
     def image(self, scan: Scan, placement: Placement) -> np.ndarray:
-        """Oriented, cropped, normalised and resampled. CT channels stay in Hounsfield units until `window`."""
+        return resample_image(self.normalised(scan, placement), placement.resampled, placement.thick)
+
+    def normalised(self, scan: Scan, placement: Placement) -> np.ndarray:
+        """Oriented, cropped and normalised. CT channels stay in Hounsfield units until `window`."""
         data = placement.orientation.apply(scan.voxels)[:, *placement.box].astype(np.float32, order="C")
         inside = None
         if any(self.plan["use_mask_for_norm"]):
@@ -73,7 +77,7 @@ class Preprocessor:
             if scheme != "CTNormalization":
                 normalization = getattr(schemes, scheme)(self.plan["use_mask_for_norm"][channel], {})
                 data[channel] = normalization.run(data[channel], inside)
-        return resample_image(data, placement.resampled, placement.thick)
+        return data
 
     def window(self, image: np.ndarray) -> np.ndarray:
         """Normalise CT channels in place. Their window comes from a run's labels, so it is never stored in the data."""

@@ -25,11 +25,13 @@ class RunSize:
     steps: int
     learning_rate: float = 2e-3
     sigma: int = 4
+    width: int = 16
+    network: str = "plain"
 
 
 # By dimensions. On a CPU, three donors would bury the small patch.
 GPU_SIZES = {2: RunSize(224, 8, 16, 256, 4000), 3: RunSize(96, 2, 4, 256, 4000)}
-CPU_SIZES = {2: RunSize(112, 4, 4, 128, 8000, 4e-3, 2), 3: RunSize(40, 2, 2, 128, 3000, 4e-3, 2)}
+CPU_SIZES = {2: RunSize(112, 4, 4, 96, 5000, 8e-3, 2, 8, "light"), 3: RunSize(40, 2, 2, 64, 2400, 1e-2, 2, 8, "light")}
 POOL_SHARE, _STEP_SHARE = 0.25, 0.5  # of the device's memory; the rest is for libraries, validation and the prior
 _ACTIVATIONS = 1000  # values per voxel in a step of UniMatch, the largest main method, so that all get one plan
 _BYTES_PER_CLASS = 100  # per voxel: targets, logits and probabilities
@@ -44,6 +46,11 @@ def plan_size(device: torch.device, dimensions: int, classes: int) -> RunSize:
     if device.type == "cpu" and dtype == torch.float32:
         size = replace(size, steps=size.steps // 2)  # each takes about twice as long
     return fitted(size, dimensions, classes, dtype, _STEP_SHARE * memory_bytes(device))
+
+
+def guided(steps: int, max_width: int) -> dict[str, Any]:
+    """With pretrained features a network learns sooner. A wide one, or one under Muon, learns a few scans by heart."""
+    return {"steps": max(2, steps // 2), "max_width": max_width // 3, "optimizer": "adamw", "learning_rate": 6e-3}
 
 
 def fitted(size: RunSize, dimensions: int, classes: int, dtype: torch.dtype, memory: float) -> RunSize:
@@ -77,7 +84,7 @@ def size_configuration(plan: dict[str, Any], settings: Settings, anatomy: Anatom
     dimensions = len(plan["spacing"])
     spacing = _run_spacing(np.array(plan["spacing"]), settings, anatomy)
     shape = np.array(plan["median_image_size_in_voxels"]) * plan["spacing"] / spacing
-    patch = _patch(shape, spacing, settings.patch, fit=settings.network == "plain" or dimensions == 3)
+    patch = _patch(shape, spacing, settings.patch, fit=settings.network != "reference" or dimensions == 3)
     _, strides, kernels, patch, _ = get_pool_and_conv_props(spacing, patch, 4, settings.stages - 1)
     if len(strides) < 2:
         raise SemisegError(f"The scans are only about {shape.round().tolist()} voxels, too few to train on.")
@@ -88,7 +95,7 @@ def size_configuration(plan: dict[str, Any], settings: Settings, anatomy: Anatom
         "patch_size": [int(size) for size in patch],
         "batch_size": settings.labeled_batch + settings.unlabeled_batch,
         "batch_dice": True,
-        "architecture": describe_network(settings.network, widths, kernels, strides),
+        "architecture": describe_network(settings, widths, kernels, strides),
     }
 
 

@@ -13,12 +13,20 @@ from semiseg.records.plans import ModelInfo, Plans
 from semiseg.records.settings import Settings
 
 SIDED_ACROSS_SLICES = "a class has a mirror-image twin across the slices"
-INHERITED = ("network", "width", "max_width", "stages", "patch", "coarsen")  # the settings that --init-from decides
+INHERITED = (
+    "network",
+    "backbone",
+    "width",
+    "max_width",
+    "stages",
+    "patch",
+    "coarsen",
+)  # the settings that --init-from decides
 _CT_WINDOW = "foreground_intensity_properties_per_channel"
 
 
 def needs_3d(cases: TrainingSet, mirror: str) -> bool:
-    return cases.configuration == "2d" and mirror == "auto" and 0 in cases.sided_axes
+    return cases.configuration == "2d" and mirror in ("auto", "pose") and 0 in cases.sided_axes
 
 
 def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans | None = None) -> Plans:
@@ -34,7 +42,8 @@ def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans |
 
 def _describe(cases: TrainingSet, settings: Settings, seed: int) -> ModelInfo:
     anatomy, description, dimensions = cases.anatomy, cases.prepared.description, cases.dimensions
-    sided, may_mirror = cases.sided_axes if settings.mirror == "auto" else [], settings.mirror != "off"
+    sided, may_mirror = cases.sided_axes if settings.mirror != "on" else [], settings.mirror != "off"
+    kept = [*sided, *(cases.fixed_axes if settings.mirror == "pose" else ())]
     index_of = {label.value: index for index, label in enumerate(cases.classes, 1)}
     images = [cases.prepared.fingerprints[case.name].image for case in (*cases.labeled, *cases.unlabeled)]
     return ModelInfo(
@@ -44,8 +53,8 @@ def _describe(cases: TrainingSet, settings: Settings, seed: int) -> ModelInfo:
         regions={name: [index_of.get(value, 0) for value in values] for name, values in description.regions.items()},
         region_classes=[index_of[value] for value in description.region_values],
         sided_axes=sided,
-        mirror_axes=[axis for axis in range(dimensions) if may_mirror and axis + 3 - dimensions not in sided],
-        any_angle=may_mirror and not sided and dimensions == 2,
+        mirror_axes=[axis for axis in range(dimensions) if may_mirror and axis + 3 - dimensions not in kept],
+        any_angle=may_mirror and not kept and dimensions == 2,
         file_ending=mask_ending(cases.labeled[0].image).lower(),
         appearance=typical([image.appearance for image in images]),
         learned_scans=[image.digest for image in images[: len(cases.labeled)]],

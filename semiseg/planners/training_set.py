@@ -12,11 +12,14 @@ from semiseg.errors import SemisegError
 from semiseg.files import digest
 from semiseg.images.types import Label
 from semiseg.planners.anatomy import Anatomy, study
+from semiseg.planners.pose import fixed_axes
 from semiseg.planners.prepared import Prepared, open_array
 from semiseg.planners.preprocessor import Preprocessor
 from semiseg.planners.twins import axes_with_unlabelled_twins
 from semiseg.progress import tracked
 from semiseg.records.training import Roles
+
+_POSE_SCANS = 40
 
 
 def first_patients(prepared: Prepared, count: int | None) -> Roles:
@@ -77,6 +80,17 @@ class TrainingSet:
         """Those along which only the side tells a class from another class, or from its unlabelled twin."""
         pairs = ((self.stored_image(case)[0], self.stored_labels(case)) for case in self.labeled)
         return sorted({*self.anatomy.sided_axes, *axes_with_unlabelled_twins(pairs)})
+
+    @cached_property
+    def fixed_axes(self) -> list[int]:
+        """Those along which the training scans all lie the same way round."""
+        sample = list(dict.fromkeys([*self.unlabeled, *self.labeled]))[:_POSE_SCANS]
+        images = (self.stored_image(case)[0] for case in tracked(sample, "Comparing the scans' poses", len(sample)))
+        return fixed_axes(images, self.dimensions)
+
+    @property
+    def has_only_pictures(self) -> bool:
+        return "3d_fullres" not in self.prepared.plans["configurations"]
 
     def digest(self, with_unlabeled: bool) -> str:
         """Changes with any scan or label that training sees. The arrays are named by their content."""

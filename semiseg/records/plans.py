@@ -79,6 +79,11 @@ class Plans:
     def channels(self) -> list[str]:
         return self.stock["channel_names"]
 
+    @property
+    def feature_channels(self) -> int:
+        """Pretrained features, which follow the scan's own channels in a network's input."""
+        return self.architecture["arch_kwargs"].get("feature_channels", 0)
+
     def with_info(self, **changes: Any) -> "Plans":
         return replace(self, info=replace(self.info, **changes))
 

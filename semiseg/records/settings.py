@@ -57,9 +57,15 @@ class Settings:
     foreground: float = _option(0.8, "share of patches cut near labelled or predicted foreground", 0, 1)
     confine: bool = _option(True, "if every mask is one body of several classes, teach lone classes as background")
     look_alikes: float = _option(0.4, "share of unlabelled patches cut at those hard negatives", 0, 1)
-    mirror: str = _option("auto", "mirror and turn freely; auto looks for sides", choices=("auto", "on", "off"))
-    network: str = _option("plain", "nnU-Net's U-Net, or the papers'", choices=("plain", "reference"))
-    width: int = _option(16, "channels of the first stage", 2, 256)
+    mirror: str = _option(
+        "auto", "auto spares sides, and pose also what all scans share", choices=("auto", "pose", "on", "off")
+    )
+    network: str = _option(
+        "plain", "nnU-Net's U-Net, a light one, or the papers'", choices=("plain", "light", "reference"), planned=True
+    )
+    backbone: str = _option("none", "pretrained features for pictures and slices", choices=("none", "dinov2"))
+    trials: bool = _option(True, "let the planner choose features, resolution, 2D or 3D, mirroring and self-training")
+    width: int = _option(16, "channels of the first stage", 2, 256, planned=True)
     max_width: int = _option(0, "channels of the widest stage", 2, 1024, planned=True)
     stages: int = _option(6, "most resolution stages", 2, 8)
     head_init: str = _option("background", "what the output heads predict at first", choices=("background", "random"))

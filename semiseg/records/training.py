@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from semiseg.records.choices import Choices
 from semiseg.records.comparison import Comparison, Row
 from semiseg.records.history import Epoch
 from semiseg.records.settings import WITHOUT_EFFECT_ON_WEIGHTS, Settings
@@ -97,6 +98,7 @@ class RunRecord:
     scores: dict[str, list[Row]] = field(default_factory=dict)  # by "val" and "test"
     specks: list[Speck] = field(default_factory=list)  # the evidence for the clean-up
     comparison: Comparison | None = None
+    choices: Choices | None = None
 
     @property
     def main_role(self) -> str:

@@ -12,6 +12,7 @@ from semiseg.inference.sliding_window import SlidingWindow
 from semiseg.perturbations import sm2c
 from semiseg.perturbations.features import distinctiveness
 from semiseg.perturbations.intensity import resize
+from semiseg.perturbations.packing import packed
 from semiseg.perturbations.patches import Patches
 from semiseg.perturbations.spatial import Symmetries
 from semiseg.reports.figures import as_png, new_figure
@@ -22,7 +23,8 @@ from semiseg.sampling.anchors import class_locations
 @torch.no_grad()
 def draw_mechanisms(model: Model, source: Source) -> bytes:
     window, label_space = model.window, model.label_space
-    image = _patches(window, torch.from_numpy(model.preprocess(read_scan(source))[0].inputs[0][1])).to(window.device)
+    image = _patches(window, model.network_input(model.preprocess(read_scan(source))[0])).to(window.device)
+    image = packed(image, window.features)
     skips = window.network.skips(image.to(window.dtype))
     target, confidence = label_space.hard(label_space.probabilities(window.network.decode(skips).float()))
     plain = Patches(image, target, confidence)
@@ -30,7 +32,15 @@ def draw_mechanisms(model: Model, source: Source) -> bytes:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         plain = plain.map(Tensor.cpu)
-        mixed = sm2c.paste_objects(plain, sigma, label_space.foreground, sm2c.FAST_CHANCE, sm2c.FAST_JITTER, symmetries)
+        mixed = sm2c.paste_objects(
+            plain,
+            sigma,
+            label_space.foreground,
+            sm2c.FAST_CHANCE,
+            sm2c.FAST_JITTER,
+            symmetries,
+            features=window.features,
+        )
     noise = 1 - resize(distinctiveness(skips, skips[1].shape[2:]), image.shape[2:]).cpu()
 
     def tiled(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A run's data on the device, and the weak views that each step cuts from it."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -33,13 +34,12 @@ class Batches:
 
         memory = settings.pool_mb * 2**20 or POOL_SHARE * memory_bytes(device)
         capacity = max(2, int(memory / (2 * data.labeled[0].shape[0] + 1)))
-        self.fixed_validation = (
-            self._fixed_patches(Pool(data.validation, capacity, device)) if data.validation else None
-        )
-        self.labeled = Pool(data.labeled, capacity // 2, device)
+        pool = partial(Pool, device=device, features=plans.feature_channels)
+        self.fixed_validation = self._fixed_patches(pool(data.validation, capacity)) if data.validation else None
+        self.labeled = pool(data.labeled, capacity // 2)
         self.fixed_training = self._fixed_patches(self.labeled)
         room = max(capacity - len(self.labeled.images), capacity // 2)
-        self.unlabeled = Pool(data.unlabeled, room, device) if unlabeled_draws else None
+        self.unlabeled = pool(data.unlabeled, room) if unlabeled_draws else None
         self.pools = [self.labeled, self.unlabeled] if self.unlabeled else [self.labeled]
         self.load_shard(0)
 

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from batchgenerators.dataloading.data_loader import SlimDataLoaderBase
 from torch import Tensor
+from torch.nn import functional
 
 from semiseg.parallel import workers
+from semiseg.perturbations.packing import packed
 from semiseg.perturbations.patches import Patches
 from semiseg.perturbations.spatial import positions
 from semiseg.progress import tracked
@@ -64,8 +66,9 @@ class Pool:
     If they do not all fit, they are divided into shards: while one trains, the next is read in the background.
     """
 
-    def __init__(self, volumes: list[Volume], capacity: int, device: torch.device) -> None:
-        self.volumes = volumes
+    def __init__(self, volumes: list[Volume], capacity: int, device: torch.device, features: int = 0) -> None:
+        """The last `features` channels are pretrained ones, which patches hold packed."""
+        self.volumes, self.features = volumes, features
         self.shards = _pack([volume.voxels for volume in volumes], capacity)
         size = max(sum(volumes[index].voxels for index in shard) for shard in self.shards)
         self.images = torch.zeros(size, volumes[0].shape[0], dtype=torch.float16, device=device)
@@ -110,7 +113,7 @@ class Pool:
         offset, size, centre, first, last = _columns(anchors, len(patch))
         places = positions(matrices, centre, patch)
         inside = torch.stack([(place >= low) & (place <= high) for place, low, high in zip(places, first, last)])
-        return _blend(self.images, *_corners(offset, size, places)), inside.all(0)[:, None].float()
+        return self._blend(*_corners(offset, size, places)), inside.all(0)[:, None].float()
 
     def cut_patches(self, anchors: Tensor, matrices: Tensor, patch: tuple[int, ...], membership: Tensor) -> Patches:
         """Labels are interpolated as one-hot maps. Outside a volume is background."""
@@ -121,7 +124,13 @@ class Pool:
         shares[0] += 1 - weights.sum(0)
         blended = torch.tensordot(membership.T, shares, 1).transpose(0, 1).contiguous()
         target, known = blended[:, :-1], blended[:, -1:]
-        return Patches(_blend(self.images, indices, weights), target / known.clamp_min(1e-3), known)
+        return Patches(self._blend(indices, weights), target / known.clamp_min(1e-3), known)
+
+    def _blend(self, indices: Tensor, weights: Tensor) -> Tensor:
+        rows, shares = indices.flatten(1).T, weights.flatten(1).T.to(self.images.dtype)
+        blended = functional.embedding_bag(rows, self.images, mode="sum", per_sample_weights=shares)
+        image = packed(blended.view(*indices.shape[1:], -1).movedim(-1, 1), self.features)
+        return image.to(torch.float32, memory_format=torch.contiguous_format)
 
 
 def _columns(anchors: Tensor, dimensions: int) -> tuple[Tensor, ...]:
@@ -142,11 +151,6 @@ def _corners(offset: Tensor, sizes: Tensor, places: list[Tensor]) -> tuple[Tenso
         indices = (indices[:, None] * size + inside.long()).flatten(0, 1)
         weights = (weights[:, None] * shares).flatten(0, 1)
     return indices + offset, weights
-
-
-def _blend(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    channels = [column.index_select(0, indices.flatten()).view(indices.shape) for column in table.T]
-    return torch.stack([channel.mul(weights).sum(0) for channel in channels], 1)
 
 
 def _pack(sizes: list[int], capacity: int) -> list[list[int]]:

@@ -10,6 +10,7 @@ from semiseg.engine.ema import ema_update, frozen_copy
 from semiseg.engine.loop import Loop
 from semiseg.engine.objective import Objective
 from semiseg.engine.optimiser import Optimiser
+from semiseg.networks.backbone import without_backbone
 from semiseg.networks.build import build_network
 from semiseg.networks.interface import Network
 from semiseg.perturbations.intensity import fast_intensity, paper_intensity
@@ -31,6 +32,8 @@ class Trainer(Loop):
     options: dict[str, Option] = COMMON
     fast: dict[str, Any] = {}  # settings that differ from the options' defaults, by recipe
     paper: dict[str, Any] = PAPER
+    guided: dict[str, Any] = {}  # and with pretrained features
+    self_training: dict[str, dict[str, Any]] = {}  # levels that the planner chooses from, the hardest first
 
     @classmethod
     def title(cls, settings: Settings) -> str:
@@ -89,7 +92,7 @@ class Trainer(Loop):
             head.weight.data *= 0.1
             head.bias.data[self.heads.foreground] = -2
         if self.initial_weights and not fresh:
-            network.load_state_dict(self.initial_weights)
+            network.load_state_dict(without_backbone(self.initial_weights))
         return network.to(self.device, memory_format=channels_last(len(self.plans.patch)))
 
     def new_optimiser(self, *networks: nn.Module) -> Optimiser:
@@ -157,11 +160,14 @@ class Trainer(Loop):
 
     def augmented(self, image: Tensor) -> Tensor:
         """The default recipe changes the intensities of whatever a learner sees; the papers' does not."""
-        return fast_intensity(image) if self.settings.augmentation == "fast" else image
+        return self.strong(image) if self.settings.augmentation == "fast" else image
 
     def strong(self, image: Tensor) -> Tensor:
         """A strong view, for methods whose own mechanism is one."""
-        return fast_intensity(image) if self.settings.augmentation == "fast" else paper_intensity(image)
+        change = fast_intensity if self.settings.augmentation == "fast" else paper_intensity
+        changed, own = image.clone(), slice(len(self.plans.channels))  # pretrained features stay as they are
+        changed[:, own] = change(image[:, own].contiguous())
+        return changed
 
 
 class RampedTrainer(Trainer):

@@ -2,6 +2,7 @@ from torch import Tensor, nn
 
 from semiseg.errors import SemisegError
 from semiseg.networks.swin import SwinUNet
+from semiseg.perturbations.packing import CELL
 from semiseg.perturbations.patches import Patches
 from semiseg.records.settings import Settings
 from semiseg.trainers.cps import CPS
@@ -33,7 +34,8 @@ class CrossTeaching(CPS):
 
     def new_partner(self) -> nn.Module:
         width, pretrained = self.settings["transformer_width"], self.settings["pretrained"]
-        network = SwinUNet(len(self.plans.channels), self.heads.count, self.plans.patch, width, pretrained)
+        channels = len(self.plans.channels) + self.plans.feature_channels // CELL**2
+        network = SwinUNet(channels, self.heads.count, self.plans.patch, width, pretrained)
         return network.to(self.device)
 
     def cross_loss(self, logits: Tensor, others: Patches) -> Tensor:

@@ -16,8 +16,16 @@ class EMASM2C(MixingTrainer):
     reference = "ours, from SM²C and Mean Teacher"
     fast = {"mosaic": False, "pretraining": 0.15}
     paper = PAPER | {"mosaic": False, "average": 0.99}
+    guided = {"threshold": 0.8, "pretraining": 0.3, "jitter": False}
+    self_training = {
+        "full": {},
+        "gentle": {"mix": "cutmix", "threshold": 0.0, "pretraining": 0.5},
+        "none": {"consistency": 0.0},
+    }
 
     def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
+        if not self.settings["consistency"]:
+            return self.labeled_losses(labeled)
         teacher = self.predict(self.network, unlabeled)
         mixed = self.mixed(self.pseudo_label(unlabeled, teacher, self.settings["threshold"]))
         if mixed.image.shape[1:] == labeled.image.shape[1:]:

@@ -44,14 +44,14 @@ class MixingTrainer(Trainer):
 
     def mixed(self, patches: Patches) -> Patches:
         settings, symmetries, mix = self.settings, self.batches.symmetries, self.settings["mix"]
-        is_fast = settings.augmentation == "fast"
+        is_fast, features = settings.augmentation == "fast", self.plans.feature_channels
         jitter = sm2c.FAST_JITTER if is_fast else sm2c.PAPER_JITTER
         if settings["deform"]:
-            patches = warp(patches, draw_grid(patches.image, jitter, symmetries))
+            patches = warp(patches, draw_grid(patches.image, jitter, symmetries), features=features)
         if mix == "sm2c" and settings["paste"]:
             probability, moves = sm2c.FAST_CHANCE if is_fast else None, jitter if settings["jitter"] else None
             patches = sm2c.paste_objects(
-                patches, settings["sigma"], self.heads.foreground, probability, moves, symmetries
+                patches, settings["sigma"], self.heads.foreground, probability, moves, symmetries, features=features
             )
         elif mix in ("cutmix", "cowmix", "classmix"):
             donor = patches.rolled(1)

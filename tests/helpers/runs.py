@@ -89,7 +89,7 @@ class Setup:
     def trainer(self, on=None):
         from semiseg.sampling.loading import training_data
 
-        return self.request.method.create(self.plans, training_data(self.cases, self.plans), on or device())
+        return self.request.method.create(self.plans, training_data(self.cases, self.plans, device()), on or device())
 
 
 def device():

@@ -118,7 +118,7 @@ def test_pieces_add_up_to_the_whole(volumes, monkeypatch, configuration):
     window.dtype, window.network = torch.float32, lambda x: torch.cat([x, -x, 2 * x, x * x], 1)
     image = np.random.default_rng(0).normal(size=(1, 21, 70, 101)).astype(np.float32)
     (frame,) = model.preprocess(Scan(image, Grid.from_xyz(image.shape[1:], np.diag([1.7, 1.2, 2.3]), np.zeros(3))))
-    ((placement, resampled),) = frame.inputs
+    placement, resampled = frame.inputs[0].placement, frame.inputs[0].image
     assert len(window.blocks(placement.cropped)) > 21
     whole = window.network(torch.from_numpy(resampled)[None]).softmax(1)
     expected = torch.nn.functional.interpolate(whole, placement.cropped, mode="trilinear")[0].numpy()
