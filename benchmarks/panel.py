@@ -17,13 +17,13 @@ import semiseg
 from semiseg.cli.options import pairs
 from semiseg.files import write_csv
 from semiseg.parallel import share
+from semiseg.records.training import RunRecord
 from semiseg.trainers import DEFAULT
 
 ROWS = [  # dataset, and labelled patients
     *[("Kvasir-SEG", 5), ("BUSI", 12), ("PH2", 5), ("Montgomery", 2), ("DRIVE", 2), ("LA", 4), ("LA", 8)],
     *[("OpenKBP", 5), ("Hippocampus", 5), ("ACDC", 1), ("ACDC", 7)],
 ]
-TRAINERS = (DEFAULT, "Supervised")
 VALIDATION_SHARE = 0.2  # of the training cases, the last ones, where a dataset has no validation cases
 
 
@@ -42,6 +42,11 @@ def prepare(name: str, data: Path, workspace: Path) -> None:
     semiseg.prepare(name, images=folder / "images", labels=folder / "labels", patients=split, workspace=workspace)
 
 
+def minutes(record: RunRecord) -> float:
+    """Of trials and training. Pretrained features are computed by the first run that needs them."""
+    return (record.seconds + (record.choices.seconds if record.choices else 0)) / 60
+
+
 def main(
     data: Path = DATA,
     only: str = "",
@@ -50,6 +55,7 @@ def main(
     settings: Annotated[list[str] | None, typer.Option("--set")] = None,
     part: str | None = None,
     test: bool = False,
+    trainers: str = f"{DEFAULT},Supervised",
     workspace: Path = Path("semiseg-workspace/panel"),
 ) -> None:
     logging.basicConfig(format="%(message)s")
@@ -58,18 +64,18 @@ def main(
     for name, labeled in share([each for each in ROWS if not only or each[0] in only.split(",")], part):
         prepare(name, data, workspace)
         options = {"steps": steps, "seeds": seeds, "settings": pairs(settings), "workspace": workspace}
-        result = semiseg.benchmark(name, trainers=TRAINERS, labeled=[labeled], **options)
+        result = semiseg.benchmark(name, trainers=trainers.split(","), labeled=[labeled], **options)
         cells = []
-        for trainer in TRAINERS:
+        for trainer in trainers.split(","):
             runs = [run for run in result.runs if run.record.identity.trainer == trainer]
             values = [[100 * run.scores(role).mean() for run in runs] for role in roles]
-            values.append([run.record.seconds / 60 for run in runs])
+            values.append([minutes(run.record) for run in runs])
             cells += [f"{sum(each) / seeds:.1f}" if len(each) == seeds else "failed" for each in values]
         table.append([name, labeled, *cells])
         for problem in result.problems:
             logging.error(problem)
-    columns = [*(f"{role} Dice %" for role in roles), "minutes of training"]
-    heading("Dataset", "Labelled", *(f"{trainer}: {column}" for trainer in TRAINERS for column in columns))
+    columns = [*(f"{role} Dice %" for role in roles), "minutes"]
+    heading("Dataset", "Labelled", *(f"{trainer}: {column}" for trainer in trainers.split(",") for column in columns))
     for line in table:
         row(*line)
 

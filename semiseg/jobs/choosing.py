@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import time
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -27,7 +28,7 @@ from semiseg.trainers import DEFAULT, find_trainer
 log = logging.getLogger(__name__)
 _SHARE = 0.25  # of the time for trials and run together
 _USUAL_COST = 9  # of all trials, in the steps of one
-_TRIAL_STEPS, _STEPS_PER_CLASS = (100, 400), 50
+_TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 50
 _FEWEST_GUIDED_STEPS = 200  # a shorter run is over before the features are computed
 _LEARNED = 0.3  # Dice; below it, a difference says little
 _MARGIN = 0.02  # in Dice: small gains do not carry over from a short run to a long one
@@ -88,7 +89,7 @@ class _Chooser:
     reasons: list[str] = field(default_factory=list)
 
     def choose(self, free_configuration: bool) -> Choices:
-        cases, given = self.cases, self.request.given
+        cases, given, started = self.cases, self.request.given, time.monotonic()
         has_features = "backbone" not in given and self._has_features()
         safe = {"backbone": "dinov2"} if has_features and cases.has_only_pictures else {}
         safe |= {"mirror": "pose"} if "mirror" not in given and cases.fixed_axes else {}
@@ -114,7 +115,7 @@ class _Chooser:
             self._ask("Mirroring", "not against the pose that all scans share", {"free": self._with(mirror="auto")})
         self.budget += reserved
         self._ask_self_training()
-        return replace(self.best, reasons=self.reasons)
+        return replace(self.best, reasons=self.reasons, seconds=time.monotonic() - started)
 
     def _has_features(self) -> bool:
         """On a CPU, the features of every slice of a volume would take longer than the training."""

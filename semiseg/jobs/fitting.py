@@ -102,8 +102,8 @@ def _train(
         if not distributed.rank():
             folder.start(replace(started, settings=settings))
             log.info(_announce(cases, request, plans, device))
-        budget = started.seconds and max(started.seconds - (time.monotonic() - loading), started.seconds / 2)
-        return plans, trainer.fit(folder.work, budget)
+        trainer.seconds = time.monotonic() - loading  # pretrained features make this a real part
+        return plans, trainer.fit(folder.work, started.seconds)
 
     plans, outcome = within_memory(attempt, request, started.settings, device, lambda: not folder.has_checkpoint())
     steps = outcome.history[-1].step

@@ -74,6 +74,8 @@ class Request:
             for name, option in method.options.items()
         }
         values |= method.paper if is_paper else method.fast
+        if not is_paper and cases.has_only_pictures:  # one holds far less than a volume
+            values["steps"] = max(2, values["steps"] // 2)
         decided = self._decided()
         if not is_paper and (decided | self.given).get("backbone", "none") != "none":
             values |= guided(values["steps"], values["max_width"]) | method.guided

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from nnunetv2.experiment_planning.experiment_planners.network_topology import get_pool_and_conv_props
+from numpy.typing import ArrayLike
 
 from semiseg.devices import choose_device, compute_dtype, memory_bytes
 from semiseg.errors import SemisegError
@@ -31,7 +32,7 @@ class RunSize:
 
 # By dimensions. On a CPU, three donors would bury the small patch.
 GPU_SIZES = {2: RunSize(224, 8, 16, 256, 4000), 3: RunSize(96, 2, 4, 256, 4000)}
-CPU_SIZES = {2: RunSize(112, 4, 4, 96, 5000, 8e-3, 2, 8, "light"), 3: RunSize(40, 2, 2, 64, 2400, 1e-2, 2, 8, "light")}
+CPU_SIZES = {2: RunSize(112, 4, 4, 96, 8000, 8e-3, 2, 8, "light"), 3: RunSize(40, 2, 2, 64, 2400, 1e-2, 2, 8, "light")}
 POOL_SHARE, _STEP_SHARE = 0.25, 0.5  # of the device's memory; the rest is for libraries, validation and the prior
 _ACTIVATIONS = 1000  # values per voxel in a step of UniMatch, the largest main method, so that all get one plan
 _BYTES_PER_CLASS = 100  # per voxel: targets, logits and probabilities
@@ -82,8 +83,11 @@ def describe_job(dimensions: int, classes: int = 1) -> str:
 def size_configuration(plan: dict[str, Any], settings: Settings, anatomy: Anatomy) -> dict[str, Any]:
     """A dataset's configuration, completed with the spacing, patch and network of one run."""
     dimensions = len(plan["spacing"])
-    spacing = _run_spacing(np.array(plan["spacing"]), settings, anatomy)
-    shape = np.array(plan["median_image_size_in_voxels"]) * plan["spacing"] / spacing
+    scan = np.array(plan["median_image_size_in_voxels"]) * plan["spacing"]
+    # Pretrained features describe a whole picture, and patches of a part would miss most of its look-alikes.
+    wanted = anatomy.extent[-dimensions:] if settings.backbone == "none" else scan
+    spacing = _run_spacing(np.array(plan["spacing"]), settings, wanted, anatomy.thickness)
+    shape = scan / spacing
     patch = _patch(shape, spacing, settings.patch, fit=settings.network != "reference" or dimensions == 3)
     _, strides, kernels, patch, _ = get_pool_and_conv_props(spacing, patch, 4, settings.stages - 1)
     if len(strides) < 2:
@@ -99,11 +103,10 @@ def size_configuration(plan: dict[str, Any], settings: Settings, anatomy: Anatom
     }
 
 
-def _run_spacing(spacing: np.ndarray, settings: Settings, anatomy: Anatomy) -> np.ndarray:
-    """Coarser than the dataset's if a patch could not hold the anatomy, but fine enough for its thinnest class."""
-    finest = spacing.min()
-    holds_anatomy = np.exp(np.log(anatomy.extent[-len(spacing) :]).mean()) / (0.9 * settings.patch)
-    zoom = settings.coarsen or min(holds_anatomy, anatomy.thickness / _THINNEST_VOXELS) / finest
+def _run_spacing(spacing: np.ndarray, settings: Settings, extent: ArrayLike, thickness: float) -> np.ndarray:
+    """Coarser than the dataset's if a patch could not hold this extent, but fine enough for the thinnest class."""
+    finest, holds_extent = spacing.min(), np.exp(np.log(extent).mean()) / (0.9 * settings.patch)
+    zoom = settings.coarsen or min(holds_extent, thickness / _THINNEST_VOXELS) / finest
     return np.maximum(spacing, finest * zoom) if settings.coarsen or zoom > 1.25 else spacing
 
 

@@ -88,7 +88,7 @@ class RunRecord:
     unlabeled_scans: int
     hidden_labels: list[str]  # the labelled cases that served as unlabelled
     device: str
-    seconds: float  # of training, with its validation and checkpoints
+    seconds: float  # of training, with its loading, validation and checkpoints
     step_seconds: float  # of the steps alone
     collapsed: bool
     warnings: list[str]
