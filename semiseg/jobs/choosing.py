@@ -171,7 +171,8 @@ class _Chooser:
         return result.dice.mean() > _LEARNED and gains.mean() > max(margin, gains.std(ddof=1) / len(gains) ** 0.5)
 
     def _ask(self, question: str, answer: str, others: dict[str, Choices]) -> None:
-        scores, safe = {}, answer
+        safe = answer
+        scores: dict[str, float] = {}
         for name, choices in others.items():
             if self.budget > self.steps and (result := self._tried(self._trial(choices))) and self.result:
                 scores |= {answer: self.result.dice.mean(), name: result.dice.mean()}
@@ -182,7 +183,8 @@ class _Chooser:
 
     def _ask_self_training(self) -> None:
         """Each fold goes on from its labelled-only weights, more gently for as long as that clearly harms it."""
-        levels, scores, safe = list(find_trainer(DEFAULT).self_training), {}, self.best.self_training
+        levels, safe = list(find_trainer(DEFAULT).self_training), self.best.self_training
+        scores: dict[str, float] = {}
         for level, gentler in itertools.pairwise(levels[levels.index(safe) :]):
             if not (result := self._tried(self._trial(self.best, DEFAULT), continues=True)) or not self.result:
                 break

@@ -93,7 +93,8 @@ class Trial:
 
     def run(self, earlier: Result | None = None, continues: bool = False) -> Result:
         """With an `earlier` trial's pretrained features, and if it `continues`, from that trial's weights."""
-        cases, device, dice, weights = self.cases, self.device, [], []
+        cases, device, weights = self.cases, self.device, []
+        dice: list[float] = []
         data = training_data(cases, self.plans, device, earlier.weights[0] if earlier else None)
         volumes = {case: replace(own, image=cache(own.image)) for case, own in zip(cases.labeled, data.labeled)}
         # Labelled scans may stand in for unlabelled ones, but a held-out one may not.
@@ -122,7 +123,7 @@ class Trial:
 
 
 def _relabelled(volume: Volume, change: Callable[[np.ndarray], np.ndarray]) -> Volume:
-    return replace(volume, labels=(labels := volume.labels) and (lambda: change(labels())))
+    return replace(volume, labels=partial(change, volume.labels()) if volume.labels else None)
 
 
 def _dice(found: np.ndarray, truth: np.ndarray) -> float:
