@@ -27,7 +27,7 @@ def main(task: str = "", *extra: str) -> None:
     if not installed.exists() or installed.read_bytes() != wanted:
         if not PYTHON.exists():
             venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
-        run("pip", "install", "--quiet", "--editable", ".[dev]")
+        run("pip", "install", "--quiet", "--editable", ".[dev,review]")
         installed.write_bytes(wanted)
     for command in TASKS[task]:
         run(*command.split(), *extra)

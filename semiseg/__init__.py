@@ -5,9 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
 __all__ = [
+    "Entry",
     "Interrupted",
     "Model",
+    "Review",
     "SemisegError",
+    "Status",
+    "View",
+    "accept",
     "benchmark",
     "check",
     "evaluate",
@@ -23,22 +28,24 @@ __all__ = [
 if TYPE_CHECKING:
     from semiseg.errors import Interrupted, SemisegError
     from semiseg.inference.model import Model
+    from semiseg.jobs.accept import accept
     from semiseg.jobs.benchmark import benchmark
     from semiseg.jobs.check import check
     from semiseg.jobs.evaluate import evaluate
     from semiseg.jobs.predict import predict
     from semiseg.jobs.prepare import prepare
     from semiseg.jobs.report import report
+    from semiseg.jobs.review import Entry, Review, View
     from semiseg.jobs.run import run
     from semiseg.jobs.suggest import suggest
     from semiseg.jobs.train import train
-    from semiseg.progress import watched
+    from semiseg.progress import Status, watched
 
 _MODULES = {  # the rest are jobs
-    "Interrupted": "errors",
     "Model": "inference.model",
-    "SemisegError": "errors",
-    "watched": "progress",
+    **dict.fromkeys(("Interrupted", "SemisegError"), "errors"),
+    **dict.fromkeys(("Entry", "Review", "View"), "jobs.review"),
+    **dict.fromkeys(("Status", "watched"), "progress"),
 }
 
 

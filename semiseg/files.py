@@ -4,13 +4,15 @@ import csv
 import errno
 import hashlib
 import io
+import itertools
 import json
 import math
 import os
 import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -56,6 +58,18 @@ def swap_folder(staged: Path, target: Path) -> None:
     shutil.rmtree(replaced, ignore_errors=True)
 
 
+def set_aside(paths: Sequence[Path], folder: Path) -> list[Path]:
+    """Move files of a folder to a dated place in its hidden `.replaced`, where no command looks. Returns where."""
+    date = time.strftime("%Y-%m-%d_%H-%M-%S")
+    places = (folder / f".{REPLACED}" / (date + f"_{number}" * (number > 1)) for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    kept = [place / path.relative_to(folder) for path in paths]
+    for path, target in zip(paths, kept):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, target)
+    return kept
+
+
 def last_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")
 
@@ -99,6 +113,15 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Iterable[s
     columns = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column, "")) for column in columns] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def drop_rows(path: Path, first_cell: str) -> None:
+    """From a table of `write_csv`'s. It is many times faster than writing the table again."""
+    text, unwanted = io.StringIO(), _cell(first_cell).encode(errors="backslashreplace").decode()
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        rows = csv.reader(file)
+        csv.writer(text).writerows([next(rows, []), *(row for row in rows if row[:1] != [unwanted])])
     write_text(path, text.getvalue())
 
 

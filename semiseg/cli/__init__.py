@@ -15,7 +15,7 @@ from semiseg import __version__
 from semiseg.errors import Interrupted, SemisegError
 
 COMMANDS = (
-    *("run", "demo", "check", "plan-and-preprocess", "train", "predict", "evaluate"),
+    *("run", "review", "accept", "demo", "check", "plan-and-preprocess", "train", "predict", "evaluate"),
     *("report", "suggest", "benchmark", "runs", "trainers"),
 )
 INTERRUPTED = 75  # EX_TEMPFAIL: a scheduler script can requeue on it

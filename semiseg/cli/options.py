@@ -44,6 +44,8 @@ Recipe = Annotated[str, Option(metavar="fast|best|paper", help="Ours, a longer o
 Steps = Annotated[int | None, Option(help="Length of the whole run.")]
 Minutes = Annotated[float | None, Option(help="A time budget, from which the length is chosen.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="See `semiseg trainers`. Repeatable.")]
+DicomSeg = Annotated[bool, Option("--dicom-seg", help="Also write NAME.seg.dcm for DICOM series.")]
+Rtstruct = Annotated[bool, Option("--rtstruct", help="Also write NAME.rtstruct.dcm for DICOM series.")]
 Part = Annotated[str | None, Option(metavar="K/N", help="Do only the K-th of N parts, for a job array.")]
 
 say, warn = logging.getLogger("semiseg").info, logging.getLogger("semiseg").warning

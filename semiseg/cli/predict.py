@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 import semiseg
-from semiseg.cli.options import Cases, Device, Part, WorkspaceOption, fail_on, say
+from semiseg.cli.options import Cases, Device, DicomSeg, Part, Rtstruct, WorkspaceOption, fail_on, say
 
 
 def command(
@@ -19,8 +19,8 @@ def command(
     tta: Annotated[bool, Option(help="Average mirrored views.")] = True,
     postprocessing: Annotated[bool, Option(help="Remove specks, for classes where validation showed a gain.")] = True,
     probabilities: Annotated[bool, Option("--probabilities", help="Also write NAME.npz.")] = False,
-    dicom_seg: Annotated[bool, Option("--dicom-seg", help="Also write NAME.seg.dcm for DICOM series.")] = False,
-    rtstruct: Annotated[bool, Option("--rtstruct", help="Also write NAME.rtstruct.dcm for DICOM series.")] = False,
+    dicom_seg: DicomSeg = False,
+    rtstruct: Rtstruct = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing masks, edited ones too.")] = False,
     part: Part = None,
     device: Device = None,

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,6 +28,8 @@ def command(
     patient_pattern: options.Pattern = None,
     patients: options.Patients = None,
     undrawn: options.Undrawn = None,
+    dicom_seg: options.DicomSeg = False,
+    rtstruct: options.Rtstruct = False,
     seed: int | None = None,
     device: options.Device = None,
     workspace: options.WorkspaceOption = None,
@@ -48,26 +51,30 @@ def command(
         patient_pattern=patient_pattern,
         patients=patients,
         undrawn=undrawn,
+        dicom_seg=dicom_seg,
+        rtstruct=rtstruct,
         seed=seed,
         device=device,
         workspace=workspace,
     )
     show(result, output)
-    say(f"To see what to label next: semiseg suggest {result.run.folder}")
+    say(f"To check and correct the masks: semiseg review {shlex.quote(str(output))}")
     fail_on(result.masks.problems)
 
 
 def show(result: "Result", output: Path) -> None:
-    from semiseg.reports.rounds import describe_outcome, is_setback, rounds_table
+    from semiseg.reports.rounds import describe_latest_score, describe_outcome, section
     from semiseg.reports.summaries import describe_doubts, describe_run
     from semiseg.reports.tables import as_text
 
-    say(describe_run(result.run.record))
-    if len(result.rounds) > 1:
-        say(as_text(rounds_table(result.rounds)))
+    say(describe_run(result.run.record, describe_latest_score(result.rounds)))
+    if by_round := section(result.rounds):
+        say(as_text(by_round.table))
     if outcome := describe_outcome(result.rounds[-1]):
-        (warn if is_setback(result.rounds[-1]) else say)(outcome)
+        (warn if result.rounds[-1].is_worse else say)(outcome)
     say(f"{len(result.masks.rows)} masks are in {output / 'masks'}. {describe_doubts(result.masks.doubtful)}")
     for path in result.masks.edited:
         say(f"Kept as you edited it: {path}")
+    for path in result.masks.set_aside:
+        say(f"Its scan is gone or labelled, so your edited mask has moved: {path}")
     say(f"Model: {result.run.folder}\nReport: {result.report}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from semiseg.datasets.cases import Case, Dataset
 from semiseg.datasets.fingerprints import Fingerprint, MaskFingerprint
 from semiseg.datasets.names import channel_kind
-from semiseg.images.types import Label
+from semiseg.images.types import Label, Source
 from semiseg.images.units import Unit
 
 
@@ -20,6 +20,7 @@ class Checked:
     classes: list[Label] = field(default_factory=list)
     unreadable: list[Case] = field(default_factory=list)
     sheet: Path | None = None
+    unreviewed: dict[str, tuple[Source, ...]] = field(default_factory=dict)  # by case: our masks among the labels
 
     @property
     def problems(self) -> list[str]:

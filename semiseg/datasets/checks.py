@@ -1,6 +1,6 @@
 """Every problem in a dataset, found in one pass. `check`, `plan-and-preprocess`, `train` and `run` all stop on them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from semiseg.datasets.channels import ANY
 from semiseg.datasets.checked import Checked
 from semiseg.datasets.contact_sheet import ContactSheet
 from semiseg.datasets.conventions import settle_conventions
+from semiseg.datasets.drafts import Drafts
 from semiseg.datasets.fingerprints import Fingerprint, examine, signature
 from semiseg.datasets.folders import are_masks
 from semiseg.datasets.mask_checks import check_masks
@@ -28,10 +29,10 @@ Examined = list[tuple[Case, Fingerprint | SemisegError]]
 def check_origin(
     origin: Origin,
     known: Mapping[str, Fingerprint] | None = None,
-    drafts: Collection[str] = (),
+    drafts: Drafts | None = None,
     sheet: ContactSheet | None = None,
 ) -> Checked:
-    """`known` holds fingerprints by signature from an earlier pass, and `drafts` the outlines that `suggest` wrote."""
+    """`known` holds fingerprints by signature from an earlier pass."""
     dataset = origin.read()
     examined = _examine(dataset.cases, known or {}, sheet)
     drawn = {source.files[0] for source, is_mask in zip(dataset.unnamed, are_masks(dataset.unnamed)) if is_mask}
@@ -47,7 +48,7 @@ def check_origin(
         if isinstance(found, SemisegError):
             dataset.problems.append(str(found))
             checked.unreadable.append(case)
-        elif _looks_like_mask(found) and found.image.intensity_range and not is_trusted:
+        elif found.image.is_prediction or (_looks_like_mask(found) and found.image.intensity_range and not is_trusted):
             dataset.problems.append(
                 f"{case.image}: it looks like a mask, not a scan. Name it as its scan with _mask added, "
                 "move it away, or put it in a mask column of the table of cases."
@@ -116,11 +117,16 @@ def _by_conventions(dataset: Dataset, examined: Examined, sheet: ContactSheet | 
     return examined
 
 
-def _set_drafts_aside(checked: Checked, drafts: Collection[str]) -> None:
+def _set_drafts_aside(checked: Checked, drafts: Drafts | None) -> None:
     for index, case in enumerate(checked.dataset.cases):
         mask = checked.fingerprints[case.name].mask
-        if mask and (mask.is_untouched_draft or (mask.outline in drafts and any(mask.voxels))):
-            checked.notes.append(f"{case.masks[0]}: this draft has not been corrected, so its scan stays unlabelled.")
+        is_known = mask and drafts and any(mask.voxels) and drafts.is_unreviewed(case.name, mask.outline)
+        if mask and (mask.is_untouched_draft or is_known):
+            checked.notes.append(
+                f"{case.masks[0]}: it is semiseg's own mask, unchanged, so its scan stays unlabelled. "
+                "If it is right, `semiseg accept` makes it a label."
+            )
+            checked.unreviewed[case.name] = case.masks
             checked.fingerprints[case.name] = replace(checked.fingerprints[case.name], mask=None, signature="")
             checked.dataset.cases[index] = case.with_masks([])
 

@@ -128,7 +128,9 @@ def _by_class(case: "Case", parts: list[Segmentation]) -> Drawing:
         ]
     notes = [note for part in parts for note in part.notes]
     draft = parts[0].draft if len(parts) == 1 else None
-    return Drawing(Segmentation(segments, parts[0].grid, notes=notes, draft=draft), files, twins)
+    is_prediction = any(part.is_prediction for part in parts)
+    joined = Segmentation(segments, parts[0].grid, notes=notes, draft=draft, is_prediction=is_prediction)
+    return Drawing(joined, files, twins)
 
 
 def _named(label: Label, file_name: str, count: int) -> Label:

@@ -36,6 +36,7 @@ class ImageFingerprint:
     unit: Unit = "mm"
     is_signed: bool = False  # it has negative values
     looks_like_mask: bool = False
+    is_prediction: bool = False
 
     def slices_first(self, values: list[Any], usual_axis: int) -> list[Any]:
         """`usual_axis` is the dataset's, for a scan that has no slice axis of its own."""
@@ -112,6 +113,7 @@ def _examine_image(scan: Scan) -> ImageFingerprint:
         unit=scan.grid.unit,
         is_signed=bool(lowest < 0),
         looks_like_mask=looks_like_mask(scan),
+        is_prediction=scan.is_prediction,
     )
 
 
@@ -133,7 +135,7 @@ def _examine_mask(mask: Mask, drawing: Drawing, conventions: Conventions) -> Mas
         voxels=[int(np.count_nonzero(drawn == index + 1)) for index in range(len(mask.labels))],
         sparse_axis=sparse_axis,
         drawn_slices=drawn_slices,
-        is_untouched_draft=mask.draft == outline,
+        is_untouched_draft=mask.is_prediction or mask.draft == outline,
         sparse_width=sparse_width,
         files=drawing.files,
         twins=drawing.twins,

@@ -12,9 +12,9 @@ from semiseg.datasets.cases import Dataset, Description
 from semiseg.datasets.folders import read_folders
 from semiseg.datasets.table import read_table
 from semiseg.errors import SemisegError
-from semiseg.images.selection import ClassRule, Selection
+from semiseg.images.selection import Channels, Classes, ClassRule, Selection
 from semiseg.images.types import Label
-from semiseg.workspace import Move
+from semiseg.workspace import Move, PathLike
 
 _DOWNLOADS = {
     "acdc": "https://www.creatis.insa-lyon.fr/Challenge/acdc",
@@ -41,6 +41,27 @@ class Origin:
             raise SemisegError(f"--undrawn {self.undrawn} should be unknown or background.")
         if (self.source or self.cases) and (self.images or self.labels):
             raise SemisegError(f"Pass either {'--source' if self.source else '--cases'}, or --images and --labels.")
+
+    @classmethod
+    def given(
+        cls,
+        source: PathLike | None,
+        images: PathLike | None,
+        labels: PathLike | None,
+        cases: PathLike | None,
+        classes: Classes | None,
+        channels: Channels | None,
+        spacing: str | None,
+        patient_pattern: str | None,
+        patients: PathLike | None,
+        undrawn: str | None,
+    ) -> "Origin":
+        """From a user's arguments."""
+        folders, selection = (
+            (absolute(source), absolute(images), absolute(labels)),
+            Selection.parse(classes, channels, spacing),
+        )
+        return cls(*folders, patient_pattern, absolute(patients), undrawn, absolute(cases), selection)
 
     @property
     def folder(self) -> Path:
@@ -104,7 +125,7 @@ def _with_declared(rule: ClassRule, declared: list[Label]) -> ClassRule:
     return replace(rule, sources=tuple(dict.fromkeys([*rule.sources, *(label.value_text for label in named)])))
 
 
-def absolute(path: str | os.PathLike[str] | None) -> str | None:
+def absolute(path: PathLike | None) -> str | None:
     return None if path is None else str(Path(path).absolute())
 
 

@@ -119,8 +119,25 @@ def read_table(path: Path, selection: Selection = AS_FOUND, images: bool = True,
     dataset.cases = [case for case, _ in rows]
     dataset.problems += [*files.problems, *name_clashes(named).values(), *_files_used_twice(path, rows)]
     apply_rows(dataset, path, rows)
+    if masks and reviewed_folder(path).is_dir():
+        _add_reviewed(dataset, reviewed_folder(path))
     _choose_channels(dataset, channels)
     return dataset
+
+
+def reviewed_folder(table: Path) -> Path:
+    """Where `review` and `accept` put the labels of a table's cases, so that the table is never rewritten."""
+    return table.absolute().with_name(f"{table.stem}-labels")
+
+
+def _add_reviewed(dataset: Dataset, folder: Path) -> None:
+    found = {mask.name: mask for mask in list_folder(folder, whole_names=None).scans}
+    if listed := [case.name for case in dataset.cases if case.masks and case.name in found]:
+        dataset.notes.append(f"{folder}: its masks of {len(listed)} case(s), such as {listed[0]}, replace the table's.")
+    dataset.cases = [
+        replace(case, raters=False).with_masks([(found[case.name], "")]) if case.name in found else case
+        for case in dataset.cases
+    ]
 
 
 def _is_header(names: list[str]) -> bool:

@@ -13,6 +13,8 @@ _SAMPLED_ROWS = 16
 
 def looks_like_mask(scan: Scan) -> bool:
     """Whether it is made of flat patches. It looks at one slice, and at a few rows of an ordinary image."""
+    if scan.is_prediction:
+        return True
     if scan.has_frames or scan.is_ct or len(scan.voxels) not in (1, 3):
         return False
     plane = _fullest_slice(scan.voxels)

@@ -19,6 +19,7 @@ from semiseg.images import dicom
 from semiseg.images.contours import keyhole_contours
 from semiseg.images.dicom_headers import Frame, frame_count, frames_of, is_enhanced, sop_class
 from semiseg.images.slicer import colour_bytes
+from semiseg.images.stamp import NOT_REVIEWED
 from semiseg.images.types import Label, Source
 
 _SHORT_STRING, _LONG_STRING = 16, 64  # bytes
@@ -36,6 +37,11 @@ class _Drawn:
     headers: list[pydicom.Dataset]
     planes: np.ndarray
     labels: list[Label]
+    is_reviewed: bool
+
+    @property
+    def algorithm_type(self) -> str:
+        return "SEMIAUTOMATIC" if self.is_reviewed else "AUTOMATIC"
 
     @property
     def frames(self) -> list[Frame]:
@@ -43,10 +49,11 @@ class _Drawn:
 
     def new_series(self, number: int) -> dict[str, Any]:
         """The arguments that highdicom takes for any new instance."""
+        origin = "semiseg, reviewed: " if self.is_reviewed else NOT_REVIEWED
         return {
             "series_instance_uid": highdicom.UID(),
             "series_number": number,
-            "series_description": _text(f"semiseg, not reviewed: {', '.join(label.title for label in self.labels)}"),
+            "series_description": _text(origin + ", ".join(label.title for label in self.labels)),
             "sop_instance_uid": highdicom.UID(),
             "instance_number": 1,
             "manufacturer": "semiseg",
@@ -56,12 +63,16 @@ class _Drawn:
         }
 
 
-def write_seg(path: Path, frames: list[np.ndarray], labels: list[Label], series: Source) -> None:
-    _export(_segmentation, "a DICOM SEG", "--dicom-seg", frames, labels, series).save_as(path)
+def write_seg(
+    path: Path, frames: list[np.ndarray], labels: list[Label], series: Source, is_reviewed: bool = False
+) -> None:
+    _export(_segmentation, "a DICOM SEG", "--dicom-seg", frames, labels, series, is_reviewed).save_as(path)
 
 
-def write_rtstruct(path: Path, frames: list[np.ndarray], labels: list[Label], series: Source) -> None:
-    _export(_structure_set, "an RTSTRUCT", "--rtstruct", frames, labels, series).save_as(path)
+def write_rtstruct(
+    path: Path, frames: list[np.ndarray], labels: list[Label], series: Source, is_reviewed: bool = False
+) -> None:
+    _export(_structure_set, "an RTSTRUCT", "--rtstruct", frames, labels, series, is_reviewed).save_as(path)
 
 
 def _export(
@@ -71,6 +82,7 @@ def _export(
     frames: list[np.ndarray],
     labels: list[Label],
     series: Source,
+    is_reviewed: bool,
 ) -> pydicom.Dataset:
     if not series.dicom or len(frames) > 1:
         raise SemisegError(f"{kind} needs a DICOM series with one time frame. Give that series, or omit {option}.")
@@ -82,7 +94,7 @@ def _export(
             for keyword in ("AccessionNumber", "StudyID"):  # and make these too long; the study's UID is enough
                 if len(header.get(keyword) or "") > _SHORT_STRING:
                     header[keyword].value = ""
-        exported = build(_Drawn(headers, planes, labels))
+        exported = build(_Drawn(headers, planes, labels, is_reviewed))
     except (ValueError, AttributeError) as error:
         raise SemisegError(f"its headers do not allow {kind} ({last_line(error)}). Omit {option}.") from error
     # Older planning systems refuse UTF-8, so it is declared only where it is needed.
@@ -118,7 +130,7 @@ def _segmentation(drawn: _Drawn) -> pydicom.Dataset:
     algorithm = highdicom.AlgorithmIdentificationSequence("semiseg", codes.DCM.ArtificialIntelligence, __version__)
     descriptions = [
         highdicom.seg.SegmentDescription(
-            *(index + 1, _text(label.title), codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm),
+            *(index + 1, _text(label.title), codes.SCT.Tissue, codes.SCT.Tissue, drawn.algorithm_type, algorithm),
             display_color=highdicom.color.CIELabColor.from_rgb(*colour_bytes(index, label)),
         )
         for index, label in enumerate(drawn.labels)
@@ -169,7 +181,7 @@ def _structure_set(drawn: _Drawn) -> pydicom.Dataset:
                 ROINumber=number,
                 ReferencedFrameOfReferenceUID=space,
                 ROIName=_text(label.title),
-                ROIGenerationAlgorithm="AUTOMATIC",
+                ROIGenerationAlgorithm=drawn.algorithm_type,
             )
         )
         region = _item(ReferencedROINumber=number, ROIDisplayColor=list(colour_bytes(number - 1, label)))

@@ -1,6 +1,7 @@
 """Reading DICOM SEG, and the way in for RTSTRUCT."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import highdicom
@@ -13,6 +14,7 @@ from semiseg.images import rtstruct
 from semiseg.images.dicom_headers import Frame, frames_of, read_header, referenced, referenced_series
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.planes import Canvas
+from semiseg.images.stamp import NOT_REVIEWED
 from semiseg.images.types import Keep, Label, Segment, Segmentation
 
 _BACKGROUND = codes.DCM.Background.value
@@ -20,13 +22,16 @@ _BACKGROUND = codes.DCM.Background.value
 
 def read(path: Path, image_grid: Grid | None, keep: Keep) -> Segmentation:
     header = read_header(path)
+    # A program that edits one exports a new instance, in its own name.
+    is_ours = header.get("Manufacturer") == "semiseg" and header.get("ApprovalStatus") != "APPROVED"
+    is_prediction = is_ours and str(header.get("SeriesDescription")).startswith(NOT_REVIEWED)
     if "SegmentSequence" in header:
-        return _read_seg(highdicom.imread(path), image_grid, keep)
+        return replace(_read_seg(highdicom.imread(path), image_grid, keep), is_prediction=is_prediction)
     if "StructureSetROISequence" not in header:
         raise SemisegError("it is neither an RTSTRUCT nor a DICOM SEG. Export the mask as one of those, or as NIfTI.")
     if image_grid is None:
         raise SemisegError("an RTSTRUCT has no grid of its own. Use it with the series it was drawn on.")
-    return rtstruct.read(header, image_grid, keep)
+    return replace(rtstruct.read(header, image_grid, keep), is_prediction=is_prediction)
 
 
 def _read_seg(seg: highdicom.Image, grid: Grid | None, keep: Keep) -> Segmentation:

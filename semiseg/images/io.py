@@ -14,6 +14,7 @@ from semiseg.files import atomic, last_line
 from semiseg.images import label_values
 from semiseg.images.geometry import Grid
 from semiseg.images.regridding import interpolate, regrid
+from semiseg.images.stamp import stamp_for
 from semiseg.images.types import Keep, Label, Mask, Scan, Segment, Segmentation, Source, Value
 
 FORMATS = {
@@ -148,6 +149,7 @@ def read_segments(
             drawn.is_cells,
             drawn.border,
             drawn.is_blended,
+            drawn.is_prediction,
         )
     if grid is None or grid is drawn.grid:
         return drawn
@@ -184,7 +186,7 @@ def _read_drawn(source: Source, grid: Grid | None, keep: Keep | None) -> Mask | 
             if slicer.has_segments(scan):
                 return _chosen(slicer.read_segments(scan), keep)
         mask = label_values.decode(scan, source, keep, lossy=ending(path) in _LOSSY)
-    return replace(mask, notes=scan.notes + mask.notes)
+    return replace(mask, notes=scan.notes + mask.notes, is_prediction=scan.is_prediction)
 
 
 def _chosen(drawn: Segmentation, keep: Keep) -> Segmentation:
@@ -198,11 +200,11 @@ def write_mask(path: Path, frames: np.ndarray, labels: list[Label], like: Scan, 
     write_values(path, np.concatenate([label_values.encode(frame, labels, background) for frame in frames]), like)
 
 
-def write_values(path: Path, values: np.ndarray, like: Scan) -> None:
+def write_values(path: Path, values: np.ndarray, like: Scan, is_prediction: bool = False) -> None:
     """Write a mask's (channel, z, y, x) values as they are. Not atomic."""
     if (limit := _HIGHEST_VALUES.get(found := ending(path) or "")) and values.max() > limit:
         raise SemisegError(f"its mask has values up to {values.max()}, and {found} ends at {limit}. Save it as TIFF.")
-    _format(path).write(path, values, like)
+    _format(path).write(path, values, replace(like, stamp=stamp_for(values) if is_prediction else None))
 
 
 def write_voxels(path: Path, voxels: np.ndarray, like: Scan) -> None:

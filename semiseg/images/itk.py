@@ -10,9 +10,11 @@ import SimpleITK as sitk
 
 from semiseg.images.geometry import Grid, refuse_oversized
 from semiseg.images.staging import readable, writable
+from semiseg.images.stamp import find_stamp
 from semiseg.images.types import Scan
 from semiseg.images.units import millimetres, shown_unit
 
+_STAMP_KEY = "semiseg"
 _LAST_LINE = re.compile(rb"\s*$|ElementDataFile")
 _SPACING = re.compile(rb"^(space ?directions:|spacings:|Element(Spacing|Size)\s*=)", re.MULTILINE | re.IGNORECASE)
 _AXES = re.compile(rb"^(space:\s*[lr]|(TransformMatrix|Orientation|Rotation)\s*=)", re.MULTILINE | re.IGNORECASE)
@@ -66,7 +68,8 @@ def from_image(image: sitk.Image) -> Scan:
     metadata = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys() if key.startswith("Segment")}
     header = ItkHeader(metadata, image.GetSpacing(), image.GetOrigin(), image.GetDirection())
     has_frames = dimensions == 4 or components > 4
-    return Scan(voxels, Grid.from_xyz(shape, steps, origin), header, has_frames)
+    stamp = find_stamp(image.GetMetaData(_STAMP_KEY)) if image.HasMetaDataKey(_STAMP_KEY) else None
+    return Scan(voxels, Grid.from_xyz(shape, steps, origin), header, has_frames, stamp=stamp)
 
 
 def to_image(voxels: np.ndarray, like: Scan) -> sitk.Image:
@@ -98,6 +101,8 @@ def _from_channels(voxels: np.ndarray) -> sitk.Image:
 
 def write(path: Path, voxels: np.ndarray, like: Scan) -> None:
     image = to_image(voxels, like)
+    if like.stamp:
+        image.SetMetaData(_STAMP_KEY, like.stamp)
     write_image(path, image)
     if like.header.unit and _image_io(path) == "NrrdImageIO":
         units = b"\nspace units:" + (b' "%b"' % like.header.unit) * image.GetDimension()

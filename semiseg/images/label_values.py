@@ -45,11 +45,13 @@ def decode(scan: Scan, source: Source, keep: Keep, lossy: bool = False) -> Mask:
 
 
 def cell_numbers(scan: Scan, background: Value) -> np.ndarray:
-    """A number of its own for each value or colour of a mask, and 0 for the background."""
+    """A number of its own for each value or colour of a mask, and 0 for the background. Small ones are kept."""
     scan = replace(scan, voxels=painted(scan, background == 0))
     shades = _shades(_whole_numbers(scan.voxels if scan.channels == 3 else scan.voxels[:1]))
     is_drawn = np.array([_value(point) != background for point in shades.points.tolist()])
-    return (is_drawn * is_drawn.cumsum()).astype(np.uint32)[shades.ranks]
+    own = shades.points[:, 0]
+    are_numbers = shades.points.shape[1] == 1 and background == 0 and 0 <= own.min() <= own.max() < 1 << 16
+    return (own if are_numbers else is_drawn * is_drawn.cumsum()).astype(np.uint32)[shades.ranks]
 
 
 def _border(shades: Shades, classes: Classes, box: tuple[slice, ...], shape: tuple[int, ...]) -> Value | None:

@@ -13,6 +13,7 @@ import numpy as np
 from semiseg.errors import SemisegError
 from semiseg.images.companions import analyze_data
 from semiseg.images.geometry import Grid, refuse_oversized
+from semiseg.images.stamp import find_stamp
 from semiseg.images.types import Scan
 from semiseg.images.units import shown_unit
 
@@ -37,7 +38,7 @@ def read(path: Path) -> Scan:
     voxels = array.reshape(*_xyz(array), -1).T
     if not isinstance(header, nibabel.Nifti1Header):
         return Scan(voxels, _analyze_grid(path, voxels.shape[1:]), has_frames=array.ndim == 4)
-    return Scan(voxels, _grid(header, voxels.shape[1:]), header, has_frames=array.ndim == 4)
+    return Scan(voxels, _grid(header, voxels.shape[1:]), header, array.ndim == 4, stamp=find_stamp(header["descrip"]))
 
 
 def _header(file: Any, is_pair: bool) -> nibabel.AnalyzeHeader:
@@ -96,5 +97,7 @@ def write(path: Path, voxels: np.ndarray, like: Scan) -> None:
         header["cal_min"] = header["cal_max"] = 0
         shape = header.get_data_shape()
         image = kind(array.reshape(shape) if np.prod(shape) == array.size else array, None, header)
+    if like.stamp:
+        image.header["descrip"] = like.stamp
     content = image.to_bytes()
     path.write_bytes(gzip.compress(content, 1, mtime=0) if path.suffix.lower() == ".gz" else content)

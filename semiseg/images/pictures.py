@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
-from PIL.PngImagePlugin import PngImageFile
+from PIL.PngImagePlugin import PngImageFile, PngInfo
 
 from semiseg.errors import SemisegError
 from semiseg.images.geometry import Grid, refuse_oversized
+from semiseg.images.stamp import find_stamp
 from semiseg.images.types import Palette, Scan
 
 Image.MAX_IMAGE_PIXELS = None  # the one limit for every format applies instead
@@ -21,8 +22,9 @@ def read(path: Path) -> Scan:
         channels = np.moveaxis(_pixels(picture, path), -1, 0)[:, None]
         orientation = picture.getexif().get(ExifTags.Base.Orientation) or 1
         palette = _palette(picture) if picture.mode == "P" else None
+        stamp = find_stamp(picture.info.get("Comment"))
     voxels, alpha = (channels[:-1], channels[-1]) if len(channels) in (2, 4) else (channels, None)
-    return Scan(voxels, Grid.unplaced(voxels.shape[1:], exif=orientation), alpha=alpha, palette=palette)
+    return Scan(voxels, Grid.unplaced(voxels.shape[1:], exif=orientation), alpha=alpha, palette=palette, stamp=stamp)
 
 
 def _pixels(picture: Image.Image, path: Path) -> np.ndarray:
@@ -47,4 +49,7 @@ def write(path: Path, voxels: np.ndarray, like: Scan) -> None:
     if like.grid.exif_orientation != 1:
         exif[ExifTags.Base.Orientation] = like.grid.exif_orientation
     pixels = np.moveaxis(voxels[:, 0], 0, -1) if len(voxels) > 1 else voxels[0, 0]
-    Image.fromarray(pixels).save(path, exif=exif, compress_level=1)
+    text = PngInfo()
+    if like.stamp:
+        text.add_text("Comment", like.stamp)
+    Image.fromarray(pixels).save(path, exif=exif, pnginfo=text, compress_level=1)

@@ -50,22 +50,25 @@ def _number(index: int, label: Label) -> int:
     return label.value if isinstance(label.value, int) and label.value else 256 + index
 
 
-def write_draft(path: Path, mask: Mask) -> None:
-    indices, labels, grid, outline = mask.indices, mask.labels, mask.grid, mask.outline()
+def write_segments(path: Path, mask: Mask, is_draft: bool = False) -> None:
+    """A draft has a segment for each class, to draw in. Any other mask has only those that are drawn."""
+    indices, labels, grid = mask.indices, mask.labels, mask.grid
+    tags = f"{_DRAFT_TAG}:{mask.outline()}|" if is_draft else "|"
     numbers = np.array([0, *itertools.starmap(_number, enumerate(labels))])
     image = itk.on_grid(numbers.astype(np.min_scalar_type(numbers.max()))[indices][None], grid.as_viewed)
-    for index, label in enumerate(labels):
+    listed = [(index, label) for index, label in enumerate(labels) if is_draft or (indices == index + 1).any()]
+    for place, (index, label) in enumerate(listed):
         fields = {
             "ID": f"Segment_{index + 1}",
             "Name": label.title,
             "Color": " ".join(f"{part:.3f}" for part in colour(index, label)),
             "LabelValue": numbers[index + 1],
             "Layer": 0,
-            "Tags": f"{_DRAFT_TAG}:{outline}|",
+            "Tags": tags,
             "Extent": " ".join(f"0 {size - 1}" for size in grid.shape[::-1]),
         }
         for key, text in fields.items():
-            image.SetMetaData(f"Segment{index}_{key}", str(text))
+            image.SetMetaData(f"Segment{place}_{key}", str(text))
     image.SetMetaData("Segmentation_MasterRepresentation", "Binary labelmap")
     with atomic(path) as partial:
         itk.write_image(partial, image)

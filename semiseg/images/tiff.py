@@ -14,6 +14,7 @@ import tifffile
 from semiseg.errors import SemisegError
 from semiseg.images.companions import tiff_sidecar
 from semiseg.images.geometry import Grid, refuse_oversized
+from semiseg.images.stamp import find_stamp
 from semiseg.images.types import Palette, Scan
 from semiseg.images.units import Spacing, millimetres, shown_unit
 
@@ -38,18 +39,19 @@ def read(path: Path) -> Scan:
         may_have_alpha = axes.endswith("S") and array.shape[-1] in (2, 4) and any(page.extrasamples)
         stack_axis = "T" if "T" in axes and "Z" not in axes else "Z"
         header = TiffHeader(page.resolution, page.resolutionunit, file.is_ome, stack_axis)
+        stamp = find_stamp(page.software)
     has_frames = "T" in axes and "Z" in axes
     first = [axes.index(axis) for axis in "T" * has_frames + "CS" if axis in axes]
     array = np.moveaxis(array.astype(np.uint8) if array.dtype == bool else array, first, range(len(first)))
     voxels = array.reshape(int(np.prod(array.shape[: len(first)])), -1, *array.shape[-2:])
     grid = Grid.unplaced(voxels.shape[1:], spacing or _sidecar_spacing(path))
     if has_frames:
-        return Scan(voxels, grid, header, has_frames, frame_channels=len(voxels) // len(array))
+        return Scan(voxels, grid, header, has_frames, frame_channels=len(voxels) // len(array), stamp=stamp)
     if colours is not None and len(voxels) == 1:
         return Scan(colours.T[:, voxels[0]], grid, header, palette=Palette(voxels[0], colours))
     if may_have_alpha and _is_opacity(voxels[-1]):
         return Scan(voxels[:-1], grid, header, alpha=voxels[-1])
-    return Scan(voxels, grid, header)
+    return Scan(voxels, grid, header, stamp=stamp)
 
 
 def _array(file: tifffile.TiffFile) -> tuple[np.ndarray, str]:
@@ -118,7 +120,9 @@ def write(path: Path, voxels: np.ndarray, like: Scan) -> None:
     options = _calibration(header, like.grid)
     options["metadata"]["axes"] = "".join(axes)
     photometric = "rgb" if array.shape[-1] == 3 else "minisblack"
-    tifffile.imwrite(path, array.reshape(shape), photometric=photometric, compression="zlib", **options)
+    tifffile.imwrite(
+        path, array.reshape(shape), photometric=photometric, compression="zlib", software=like.stamp, **options
+    )
 
 
 def _calibration(header: TiffHeader, grid: Grid) -> dict[str, Any]:

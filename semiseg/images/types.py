@@ -13,6 +13,7 @@ from semiseg.errors import SemisegError
 from semiseg.files import array_digest, digest
 from semiseg.images.companions import companions
 from semiseg.images.geometry import Grid, Orientation, bounding_box
+from semiseg.images.stamp import stamp_for
 from semiseg.images.units import Spacing
 
 Value = int | tuple[int, ...]  # what a mask file stores for a class: a number or an RGB colour
@@ -80,6 +81,12 @@ class Scan:
     frame_channels: int = 1  # a time series may have several channels in each frame, which follow each other
     alpha: np.ndarray | None = None  # (z, y, x). Like the palette, it matters only in a mask
     palette: Palette | None = None
+    stamp: str | None = None  # in the header of a predicted mask
+
+    @property
+    def is_prediction(self) -> bool:
+        """Whether it is a mask by semiseg in which no voxel has changed."""
+        return self.stamp is not None and self.stamp == stamp_for(self.voxels)
 
     @property
     def channels(self) -> int:
@@ -135,6 +142,7 @@ class Mask:
     is_cells: bool = False  # its values numbered objects, and have become one class
     border: Value | None = 0  # the stored value that surrounds the drawing, if one does
     is_blended: bool = False  # its values are estimates, which may be a few grey levels off in another file
+    is_prediction: bool = False  # its file is as semiseg wrote it
 
     def outline(self) -> str:
         """A digest of the drawn shapes, whatever their names, values, file format and axis order."""
@@ -165,6 +173,7 @@ class Segmentation:
     is_cells: bool = False
     border: Value | None = 0
     is_blended: bool = False
+    is_prediction: bool = False
 
     def inside(self, segments: Sequence[Segment]) -> np.ndarray:
         """The union of some segments, as a boolean array."""
@@ -194,6 +203,7 @@ class Segmentation:
             self.left_out,
             self.is_cells,
             self.border,
+            is_prediction=self.is_prediction,
         )
 
 

@@ -10,10 +10,12 @@ from semiseg.images.units import MM_PER_UNIT
 from semiseg.records.comparison import Row
 
 
-def class_sizes(indices: np.ndarray, labels: list[Label], grid: Grid) -> dict[str, float]:
+def class_sizes(indices: np.ndarray, labels: list[Label], grid: Grid, cells: np.ndarray | None) -> dict[str, float]:
+    """And the number of `cells`, if the mask numbers them."""
     voxels = np.bincount(indices[indices > 0], minlength=len(labels) + 1)[1:].tolist()
     size = VoxelSize.of(grid.shape, grid.spacing.tolist(), grid.unit)
-    return {f"{label.title} {size.unit}": count * size.amount for label, count in zip(labels, voxels)}
+    sizes = {f"{label.title} {size.unit}": count * size.amount for label, count in zip(labels, voxels)}
+    return sizes if cells is None else sizes | {"cells": len(np.unique(cells[cells > 0]))}
 
 
 def object_rows(scan: Scan, indices: np.ndarray, labels: list[Label], cells: np.ndarray | None = None) -> list[Row]:

@@ -14,14 +14,14 @@ from torch import Tensor
 from semiseg.devices import choose_device
 from semiseg.errors import SemisegError
 from semiseg.files import digest, file_digest
-from semiseg.images import itk, label_values
+from semiseg.images import label_values
 from semiseg.images.appearance import appearance
-from semiseg.images.geometry import Grid, refuse_oversized
-from semiseg.images.io import about, finite
+from semiseg.images.io import about
 from semiseg.images.resampling import Box, Resampler, piece_voxels, resample_image, split
 from semiseg.images.types import Scan
 from semiseg.inference.cells import number_cells
 from semiseg.inference.cleanup import remove_specks
+from semiseg.inference.given import Given
 from semiseg.inference.model_files import PLANS, WEIGHTS, load_model
 from semiseg.inference.quality import Quality, judge
 from semiseg.inference.sliding_window import SlidingWindow
@@ -84,6 +84,14 @@ class Prediction:
         if self.cells is not None:
             return self.cells[None].astype(np.min_scalar_type(self.cells.max()))
         return label_values.encode(self.indices, info.labels, info.selection.background or 0)
+
+
+@dataclass(frozen=True)
+class Judged:
+    mask: Any  # an array or a SimpleITK image
+    quality: float  # the Dice to expect; of a time series, that of its worst frame
+    concerns: list[str]  # why the mask needs a look; empty if it does not
+    doubt: Any  # like the mask: each voxel's chance of being wrong, from 0 to 1
 
 
 class _Member:
@@ -163,25 +171,32 @@ class Model:
         return digest([file_digest(folder / name) for folder in self.folders for name in (WEIGHTS, PLANS)])
 
     @overload
-    def predict(self, image: np.ndarray, spacing: Sequence[float], *, tta: bool = True) -> np.ndarray: ...
+    def predict(
+        self, image: np.ndarray | PathLike, spacing: Sequence[float] | None = None, *, tta: bool = True
+    ) -> np.ndarray: ...
     @overload
     def predict(self, image: sitk.Image, *, tta: bool = True) -> sitk.Image: ...
     def predict(self, image: Any, spacing: Sequence[float] | None = None, *, tta: bool = True) -> Any:
-        """A mask in the user's label values, of the same kind and on the same grid as the image.
+        """A mask in the user's label values, on the image's grid. It is an array, unless that is a SimpleITK image.
 
         Args:
-            image: A SimpleITK image, or an array of ([channel,] [z,] y, x). An array is taken to be stored as
-                SimpleITK's default, with axes running towards superior, posterior and left.
-            spacing: For an array, one value in mm per spatial axis.
+            image: A file or a DICOM folder, a SimpleITK image, or an array of ([channel,] [z,] y, x) or (y, x, RGB).
+                An array is taken to be stored as SimpleITK's default, towards superior, posterior and left.
+            spacing: For an array, one value in mm per spatial axis. A model of plain pictures needs none.
             tta: Whether to average mirrored views.
         """
-        scan = itk.from_image(image) if isinstance(image, sitk.Image) else _array_scan(image, spacing)
-        predictions = [self.segment(frame, tta).finished(self.info) for frame in self.preprocess(finite(scan))]
-        voxels = np.concatenate([each.values(self.info) for each in predictions])
-        if isinstance(image, sitk.Image):
-            return itk.to_image(voxels, scan)
-        voxels = voxels[:, 0] if len(spacing or ()) == 2 else voxels
-        return voxels if len(voxels) > 1 else voxels[0]
+        return self.predict_with_quality(image, spacing, tta=tta).mask
+
+    def predict_with_quality(self, image: Any, spacing: Sequence[float] | None = None, *, tta: bool = True) -> Judged:
+        """The same mask, and how far to trust it."""
+        given = Given.read(image, spacing, self.plans)
+        frames = [self.segment(frame, tta).finished(self.info) for frame in self.preprocess(given.scan)]
+        return Judged(
+            mask=given.like_image(np.concatenate([each.values(self.info) for each in frames])),
+            quality=min(each.quality.score for each in frames),
+            concerns=list(dict.fromkeys(concern for each in frames for concern in each.quality.concerns)),
+            doubt=given.like_image(np.asarray([each.doubt for each in frames]) / np.float32(255)),
+        )
 
     def preprocess(self, scan: Scan) -> list[Preprocessed]:
         """One entry per frame: a one-channel model takes a cine frame by frame."""
@@ -242,12 +257,3 @@ class Model:
                 pieces = [predict(box) for predict in predictors]
                 yield box, torch.stack(pieces).mean(0) if len(pieces) > 1 else pieces[0]
             del predictors, pieces  # before the next block's are made
-
-
-def _array_scan(array: np.ndarray, spacing: Sequence[float] | None) -> Scan:
-    if spacing is None or len(spacing) not in (2, 3) or array.ndim - len(spacing) not in (0, 1) or min(spacing) <= 0:
-        raise SemisegError(f"An array of shape {array.shape} needs a positive spacing for each of its 2 or 3 axes.")
-    refuse_oversized(array.shape)
-    shape, steps = (1, *array.shape[-len(spacing) :])[-3:], (1.0, *spacing)[-3:]
-    grid = Grid.from_xyz(shape, np.diag(steps[::-1]), np.zeros(3))
-    return Scan(array.reshape(-1, *shape), grid)

@@ -4,20 +4,23 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from semiseg.errors import SemisegError
-from semiseg.files import atomic, digest, file_digest, natural_order, write_csv
+from semiseg.files import atomic, digest, drop_rows, file_digest, natural_order, write_csv
 from semiseg.images.content import looks_like_mask
 from semiseg.images.io import about, mask_ending, read_scan
-from semiseg.images.types import Scan, Source
+from semiseg.images.types import Mask, Scan, Source
 from semiseg.inference.products import PROBABILITIES, RTSTRUCT, SEG, Products
 from semiseg.parallel import in_threads, or_error
+from semiseg.planners.prepared import save_array
 from semiseg.progress import tracked
 from semiseg.records.comparison import Row
-from semiseg.records.receipts import FOLDER, Receipt, all_receipts, read_receipt, receipt_path
+from semiseg.records.receipts import FOLDER, Receipt, all_receipts, doubt_path, read_receipt, receipt_path
 from semiseg.records.storage import write_record
 from semiseg.workspace import locked
 
@@ -35,6 +38,7 @@ class OutputOptions:
     probabilities: bool = False
     dicom_seg: bool = False
     rtstruct: bool = False
+    for_review: bool = False  # keep each mask's doubt and outline
 
     @property
     def beside(self) -> list[str]:
@@ -47,11 +51,12 @@ class OutputOptions:
 class Predicted:
     rows: list[Row] = field(default_factory=list)  # as in quality.csv, for the masks that this call covers
     problems: list[str] = field(default_factory=list)  # why other scans have none
-    edited: list[Path] = field(default_factory=list)
+    edited: list[Path] = field(default_factory=list)  # masks that are kept as the user left them
+    set_aside: list[Path] = field(default_factory=list)  # edited masks of scans that are gone or labelled
 
     @property
     def doubtful(self) -> list[Row]:
-        return sorted((row for row in self.rows if row["needs_a_look"]), key=lambda row: row["quality"])
+        return sorted((row for row in self.rows if row["needs_a_look"]), key=lambda row: row["quality"] or 0)
 
 
 @dataclass
@@ -103,7 +108,7 @@ class MaskFolder:
         for rows in tracked(in_threads(or_error(write), segmented, ahead=1), "Predicting", len(jobs)):
             result.problems.append(str(rows)) if isinstance(rows, SemisegError) else result.rows.extend(rows)
         if result.rows:
-            self._write_tables()
+            write_tables(self.folder)
         return result
 
     def _what_is_left(self, sources: list[Source], replacing: str, result: Predicted) -> list[_Job]:
@@ -112,10 +117,11 @@ class MaskFolder:
             path, receipt = self.folder / (source.name + mask_ending(source)), read_receipt(self.folder, source.name)
             job = _Job(source, path, receipt, digest(model, source.signature(), options.tta, options.postprocessing))
             try:
-                author = receipt.jobs.get(file_digest(path)) if path.exists() else None  # None if another wrote it
+                content = file_digest(path) if path.exists() else ""
             except OSError as error:  # as for a name that is too long with the mask's ending
                 result.problems.append(f"{path}: {error.strerror}. Rename {source}, or choose another -o.")
                 continue
+            author = receipt.jobs.get(content)  # None if another wrote it
             if path.resolve() in {file.resolve() for file in source.files}:
                 result.problems.append(f"{path} is the scan itself. Choose another -o.")
             elif replacing == "any":
@@ -124,13 +130,40 @@ class MaskFolder:
                 result.rows += receipt.rows
             elif foreign := self._beside(job, options.beside, own=False):
                 result.problems.append(f"{foreign[0]} exists, edited or from another program. Move it away.")
-            elif not path.exists() or author == job.digest:
+            elif not path.exists() or author == job.digest or (replacing == "unedited" and author):
                 jobs.append(job)
             elif replacing == "unedited":
-                jobs.append(job) if author else result.edited.append(path)
+                result.edited.append(path)
+                result.rows += self._edited_rows(job, content)
             else:
+                if receipt.jobs and not author:
+                    self._edited_rows(job, content)
+                    write_tables(self.folder)
                 result.problems.append(f"{path} exists, edited or from another model or scan. Pass --overwrite.")
         return jobs
+
+    def _edited_rows(self, job: _Job, content: str) -> list[Row]:
+        """Measure the user's version of a mask, and export it in the place of ours."""
+        earlier, info, name = job.receipt, self.model.info, job.path.relative_to(self.folder).as_posix()
+        endings = [each for each in (SEG, RTSTRUCT) if each in self.options.beside or self._has_beside(job, each)]
+        if earlier.edit == content and all(self._has_beside(job, ending) for ending in endings):
+            return earlier.rows
+        endings = [each for each in endings if not self._beside(job, [each], own=False)]
+        row = {"case": job.source.name, "quality": None, "needs_a_look": "", "mask": name, "edited": "yes"}
+        receipt = replace(earlier, jobs=dict.fromkeys(earlier.jobs, "earlier"), labels=info.labels, edit=content)
+        path = receipt_path(self.folder, job.source.name)
+        for stale in self._beside(job, earlier.beside.keys() - {PROBABILITIES}, own=True):
+            stale.unlink()
+        try:
+            with ExitStack() as staged:
+                products = Products.of_edited(job.source, job.path, info)
+                beside = earlier.beside | self._stage_beside(job, products, endings, staged)
+                rows, objects = [row | products.sizes(products.frames[0])], products.object_rows(self.model.channels)
+                write_record(path, replace(receipt, rows=rows, objects=objects, beside=beside))
+        except SemisegError as error:
+            rows = [row | {"needs_a_look": str(error)}]
+            write_record(path, replace(receipt, rows=rows, objects=[], edit=None))
+        return rows
 
     def _has_beside(self, job: _Job, ending: str) -> bool:
         return ending in job.receipt.beside and (self.folder / (job.source.name + ending)).exists()
@@ -145,6 +178,8 @@ class MaskFolder:
         ]
 
     def _preprocess(self, job: _Job, scan: Scan) -> _Loaded:
+        if scan.is_prediction:
+            raise SemisegError(f"{job.source}: it is a mask by semiseg, not a scan. Move it away.")
         if self.refuses_masks and looks_like_mask(scan) and scan.voxels.any():
             raise SemisegError(f"{job.source}: it looks like a mask, not a scan. Move it away, or list it in --cases.")
         for note in scan.notes:
@@ -163,32 +198,50 @@ class MaskFolder:
                 products.write_mask(mask)
             if job.digest in earlier.jobs.values():  # the same mask again
                 beside = dict(earlier.beside)
-            for ending in self.options.beside:
-                partial = staged.enter_context(atomic(self.folder / (name + ending), staging))
-                with about(job.source):
-                    products.write_beside(partial, ending)
-                beside[ending] = [*earlier.beside.get(ending, ()), file_digest(partial)]
+            beside |= self._stage_beside(job, products, self.options.beside, staged)
             for stale in self._beside(job, earlier.beside.keys() - beside.keys(), own=True):
                 stale.unlink()
             # Before any file takes its name, so that a kill in between leaves none without a receipt.
             jobs = dict.fromkeys(earlier.jobs, "earlier") | {file_digest(mask): job.digest}
             objects = products.object_rows(self.model.channels)
             receipt = Receipt(jobs, info.labels, rows, products.selection(), objects, beside)
+            if self.options.for_review:
+                save_array(doubt_path(self.folder, name), np.asarray([frame.doubt for frame in frames]))
+                receipt = replace(receipt, outline=Mask(frames[0].indices, info.labels, scan.grid).outline())
             write_record(receipt_path(self.folder, name), receipt)
         return rows
 
-    def _write_tables(self) -> None:
-        with locked(self.folder / FOLDER / "quality"):  # the parts of a job array share the tables
-            receipts = _with_masks(self.folder)
-            write_csv(self.folder / QUALITY_FILE, [row for receipt in receipts for row in receipt.rows])
-            objects = [row for receipt in receipts for row in receipt.objects]
-            write_csv(self.folder / OBJECTS_FILE, objects, columns=("case", "object", "class") * (not objects))
+    def _stage_beside(
+        self, job: _Job, products: Products, endings: list[str], staged: ExitStack
+    ) -> dict[str, list[str]]:
+        """Write the files beside a mask, to take their names when `staged` ends. Returns their part of the receipt."""
+        beside = {}
+        for ending in endings:
+            partial = staged.enter_context(atomic(self.folder / (job.source.name + ending), self.folder / FOLDER))
+            with about(job.source):
+                products.write_beside(partial, ending)
+            beside[ending] = [*job.receipt.beside.get(ending, ()), file_digest(partial)]
+        return beside
+
+
+def write_tables(folder: Path) -> None:
+    with locked(folder / FOLDER / "quality"):  # the parts of a job array share the tables
+        receipts = _with_masks(folder)
+        rows, objects = ([row for each in receipts for row in getattr(each, name)] for name in ("rows", "objects"))
+        write_csv(folder / QUALITY_FILE, rows, columns=("case", "quality", "needs_a_look") * (not rows))
+        write_csv(folder / OBJECTS_FILE, objects, columns=("case", "object", "class") * (not objects))
+
+
+def drop_from_tables(folder: Path, case: str) -> None:
+    with locked(folder / FOLDER / "quality"):
+        for path in filter(Path.exists, (folder / QUALITY_FILE, folder / OBJECTS_FILE)):
+            drop_rows(path, case)
 
 
 def _with_masks(folder: Path) -> list[Receipt]:
     """The receipts of the masks that are still there, in the order of their cases."""
-    receipts = [each for each in all_receipts(folder) if each.rows and os.path.exists(folder / each.rows[0]["mask"])]
-    return sorted(receipts, key=lambda receipt: natural_order(receipt.rows[0]["case"]))
+    receipts = [each for each in all_receipts(folder) if each.rows and os.path.exists(folder / each.mask)]
+    return sorted(receipts, key=lambda receipt: natural_order(receipt.case))
 
 
 def quality_rows(folder: Path) -> list[Row]:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from semiseg.images.io import write_values
+from semiseg.images.io import read_scan, write_values
 from semiseg.images.selection import ClassRule, Selection
-from semiseg.images.types import Scan, Source
+from semiseg.images.types import Label, Scan, Source
 from semiseg.inference.measurements import class_sizes, object_rows
+from semiseg.inference.written import read_written
 from semiseg.records.comparison import Row
 from semiseg.records.plans import ModelInfo
 
@@ -26,18 +27,27 @@ class Products:
     frames: list["Prediction"]  # finished
     info: ModelInfo
 
+    @classmethod
+    def of_edited(cls, source: Source, path: Path, info: ModelInfo) -> "Products":
+        """From the user's version of a mask, whose quality is unknown."""
+        from semiseg.inference.model import Prediction
+        from semiseg.inference.quality import Quality
+
+        scan, is_numbered = read_scan(source), info.cell_waist is not None
+        drawn = read_written(path, scan.grid, info.labels, info.selection.background or 0, is_numbered)
+        indices, cells = ((drawn > 0).view(np.uint8), drawn) if is_numbered else (drawn, None)
+        frame = Prediction(indices, Quality(np.nan, np.nan, []), scan.grid.spacing.tolist(), cells=cells)
+        return cls(source, scan, [frame], info)
+
     def write_mask(self, path: Path) -> None:
-        write_values(path, np.concatenate([frame.values(self.info) for frame in self.frames]), self.scan)
+        write_values(path, np.concatenate([frame.values(self.info) for frame in self.frames]), self.scan, True)
 
     def write_beside(self, path: Path, ending: str) -> None:
         if ending == PROBABILITIES:
             stacked = np.stack([frame.probabilities for frame in self.frames if frame.probabilities is not None])
             np.savez_compressed(path, probabilities=stacked if len(stacked) > 1 else stacked[0])
-            return
-        from semiseg.images.dicom_export import write_rtstruct, write_seg  # late: highdicom is slow to import
-
-        write = write_seg if ending == SEG else write_rtstruct
-        write(path, [frame.indices for frame in self.frames], self.info.labels, (*self.source.channels, self.source)[0])
+        else:
+            write_dicom(path, ending, [frame.indices for frame in self.frames], self.info.labels, self.source)
 
     def selection(self) -> Selection:
         """How the mask, and any reference for it, is to be read."""
@@ -50,11 +60,13 @@ class Products:
         return [
             self._key(number)
             | {"quality": frame.quality.score, "needs_a_look": "; ".join(frame.quality.concerns)}
-            | class_sizes(frame.indices, self.info.labels, self.scan.grid)
-            | ({} if frame.cells is None else {"cells": int(frame.cells.max())})
+            | self.sizes(frame)
             | {"removed_voxels": frame.removed_voxels, "strangeness": frame.quality.strangeness, "mask": mask}
             for number, frame in enumerate(self.frames, 1)
         ]
+
+    def sizes(self, frame: "Prediction") -> Row:
+        return class_sizes(frame.indices, self.info.labels, self.scan.grid, frame.cells)
 
     def object_rows(self, channels: int) -> list[Row]:
         """`channels` is how many the model takes."""
@@ -66,3 +78,12 @@ class Products:
 
     def _key(self, frame: int) -> Row:
         return {"case": self.source.name, **({"frame": frame} if len(self.frames) > 1 else {})}
+
+
+def write_dicom(
+    path: Path, ending: str, frames: list[np.ndarray], labels: list[Label], source: Source, is_reviewed: bool = False
+) -> None:
+    from semiseg.images.dicom_export import write_rtstruct, write_seg  # late: highdicom is slow to import
+
+    write = write_seg if ending == SEG else write_rtstruct
+    write(path, frames, labels, (*source.channels, source)[0], is_reviewed)

@@ -8,11 +8,12 @@ from pathlib import Path
 from semiseg.datasets.checked import Checked
 from semiseg.datasets.checks import check_origin
 from semiseg.datasets.contact_sheet import MAX_SUSPECTS, ContactSheet
+from semiseg.datasets.drafts import Drafts
 from semiseg.datasets.fingerprints import examine
-from semiseg.datasets.sources import Origin, absolute
+from semiseg.datasets.sources import Origin
 from semiseg.datasets.table import write_table
 from semiseg.errors import SemisegError
-from semiseg.images.selection import Channels, Classes, Selection
+from semiseg.images.selection import Channels, Classes
 from semiseg.workspace import PathLike, Workspace
 
 SHEET = "check.png"
@@ -53,15 +54,13 @@ def check(
     """
     if not (images or cases or source):
         raise SemisegError("Pass --images DIR --labels DIR, or --cases CSV.")
-    selection = Selection.parse(classes, channels, spacing)
-    folders = absolute(source), absolute(images), absolute(labels)
-    origin = Origin(*folders, patient_pattern, absolute(patients), undrawn, absolute(cases), selection)
+    origin = Origin.given(source, images, labels, cases, classes, channels, spacing, patient_pattern, patients, undrawn)
     if csv and Path(csv).suffix.lower() != ".csv":
         raise SemisegError(f"--csv {csv} should end in .csv.")
     if sheet and Path(sheet).suffix.lower() != ".png":
         raise SemisegError(f"--sheet {sheet} should end in .png.")
     contact_sheet = ContactSheet()
-    checked = check_origin(origin, sheet=contact_sheet)
+    checked = check_origin(origin, drafts=Drafts(Workspace(workspace).root), sheet=contact_sheet)
     if csv:
         write_table(Path(csv), replace(checked.dataset, cases=checked.dataset.cases + checked.unreadable))
     if checked.dataset.cases:

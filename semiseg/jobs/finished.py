@@ -46,9 +46,22 @@ class Run:
         name, project = self.record.dataset, Project.find(self.folder.parent)
         if project and project.dataset == name:
             return project.prepared()
-        # Its own workspace comes first, because the recorded one may be the original of a copy.
-        own, given = (Workspace(root).dataset_folder(name) for root in (self.folder.resolve().parent.parent, workspace))
-        for folder in (own, Path(self.record.dataset_folder), given):
-            if (folder / MANIFEST).is_file() and (prepared := Prepared.load(folder)).origin.folder.exists():
+        for folder in self._dataset_folders(workspace):
+            if (prepared := Prepared.load(folder)).origin.folder.exists():
                 return prepared
         raise SemisegError(f"The scans of {name} are not at hand. Run plan-and-preprocess -d {name} in this workspace.")
+
+    def label_folders(self, workspace: PathLike | None = None) -> set[Path]:
+        """Where its labels are, as far as that is still known."""
+        cases = (case for folder in self._dataset_folders(workspace) for case in Prepared.load(folder).cases)
+        folders = {mask.files[0].parent for case in cases for mask in case.masks}
+        if (project := Project.find(self.folder.parent)) and project.origin.labels:
+            folders.add(Path(project.origin.labels))
+        return set(map(Path.resolve, folders))
+
+    def _dataset_folders(self, workspace: PathLike | None) -> list[Path]:
+        """Its own workspace comes first, because the recorded one may be the original of a copy."""
+        name = self.record.dataset
+        own, given = (Workspace(root).dataset_folder(name) for root in (self.folder.resolve().parent.parent, workspace))
+        folders = dict.fromkeys((own, Path(self.record.dataset_folder), given))
+        return [folder for folder in folders if (folder / MANIFEST).is_file()]

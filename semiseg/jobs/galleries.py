@@ -22,7 +22,7 @@ from semiseg.progress import tracked
 from semiseg.records.comparison import Row
 from semiseg.reports.page import Card, Gallery, doubtful_first, quality_text
 from semiseg.reports.stacks import stack
-from semiseg.workspace import RUN_FILE
+from semiseg.workspace import RUN_FILE, Move
 
 MOST_SCORED = 20  # cases; each is predicted again
 MOST_PREDICTED = 500
@@ -66,7 +66,8 @@ def scored_gallery(run: Run, model: Model, prepared: Prepared) -> Gallery:
     cases = {case.name: case for case in prepared.cases if case.masks}
     comparison = run.record.comparison if run.record.main_role != "test" else None
     dice = {name: value for name, value in run.held_out()[1].by_case().items() if is_defined(value)}
-    scorers = {name: Path(comparison.models[name]) if comparison else run.folder for name in dice if name in cases}
+    move = Move(Path(run.record.dataset_folder).resolve(), prepared.folder.resolve())
+    scorers = {name: move(comparison.models[name]) if comparison else run.folder for name in dice if name in cases}
     at_hand = sorted((name for name in scorers if (scorers[name] / RUN_FILE).exists()), key=dice.__getitem__)
 
     @cache

@@ -13,7 +13,7 @@ from semiseg.images.types import Scan, Source
 from semiseg.inference.outputs import MaskFolder, OutputOptions, Predicted
 from semiseg.parallel import or_error, share
 from semiseg.records.plans import Plans
-from semiseg.workspace import PathLike, Workspace, read_run
+from semiseg.workspace import PathLike, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def predict(
         raise SemisegError("Pass either -i DIR or --cases CSV, and -o DIR.")
     store, output = Workspace(workspace), Path(output)
     folders = [store.find_run(model) for model in models] or [store.newest_run()]
-    _refuse_labels_folder(output, folders)
+    _refuse_labels_folder(output, folders, workspace)
     selection = Selection.parse(None, channels, spacing).over(_stored_selection(folders))
     found = find_scans(Path(cases or inputs or ""), bool(cases), output, selection)
     for note in found.notes:
@@ -78,15 +78,14 @@ def predict(
     return result
 
 
-def _refuse_labels_folder(output: Path, models: list[Path]) -> None:
+def _refuse_labels_folder(output: Path, models: list[Path], workspace: PathLike | None) -> None:
     """There, predictions would pass for labels, and --overwrite would replace the real ones."""
-    for dataset in (Path(read_run(model).dataset_folder) for model in models if output.exists()):
-        from semiseg.planners.prepared import MANIFEST, Prepared  # late: most calls make a new folder
+    if not output.exists():
+        return
+    from semiseg.jobs.finished import Run  # late: most calls make a new folder
 
-        cases = Prepared.load(dataset).cases if (dataset / MANIFEST).is_file() else []
-        folders = {mask.files[0].parent for case in cases for mask in case.masks}
-        if output.resolve() in map(Path.resolve, folders):
-            raise SemisegError(f"{output} holds the labels that the model learned from. Choose another -o.")
+    if any(output.resolve() in Run.open(model).label_folders(workspace) for model in models):
+        raise SemisegError(f"{output} holds the labels that the model learned from. Choose another -o.")
 
 
 def _stored_selection(folders: list[Path]) -> Selection:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,16 @@ import numpy as np
 from semiseg.datasets.cases import Case
 from semiseg.datasets.checked import Checked
 from semiseg.datasets.checks import check_origin
+from semiseg.datasets.drafts import Drafts
 from semiseg.datasets.sources import Origin, absolute, find_source
 from semiseg.datasets.splits import split_patients
 from semiseg.errors import SemisegError
 from semiseg.files import PARTIAL
 from semiseg.images.io import about, read_scan
-from semiseg.images.selection import Channels, Classes, Selection
+from semiseg.images.selection import Channels, Classes
 from semiseg.images.units import MM_PER_UNIT
 from semiseg.parallel import in_threads
-from semiseg.planners.prepared import DRAFTS, MANIFEST, Prepared, save_array
+from semiseg.planners.prepared import MANIFEST, Prepared, save_array
 from semiseg.progress import tracked
 from semiseg.workspace import PathLike, Workspace, locked
 
@@ -53,9 +55,7 @@ def prepare(
     folder = store.dataset_folder(name)
     if (images is None) != (labels is None):
         raise SemisegError("--images and --labels go together. Pass both, or --cases or --source alone.")
-    folders = absolute(source), absolute(images), absolute(labels)
-    selection = Selection.parse(classes, channels, spacing)
-    origin = Origin(*folders, patient_pattern, absolute(patients), undrawn, absolute(cases), selection)
+    origin = Origin.given(source, images, labels, cases, classes, channels, spacing, patient_pattern, patients, undrawn)
     if not (source or images or cases) and not (folder / MANIFEST).exists():
         origin = replace(origin, source=absolute(find_source(name)))
     elif not (source or images or cases):
@@ -70,7 +70,7 @@ def prepare_origin(name: str, origin: Origin, store: Workspace) -> tuple[Prepare
     folder = store.dataset_folder(name)
     with locked(folder):
         earlier = Prepared.load(folder) if (folder / MANIFEST).exists() else None
-        checked = _check(origin, earlier)
+        checked = _check(origin, earlier, store.root)
         log.info("\n".join([*(f"Note: {note}" for note in checked.notes), checked.summary()]))
         prepared = _plan(Prepared(folder, origin, checked.dataset.description, [], {}, {}, {}, {}), checked, earlier)
         configuration, reason = prepared.plans["default_configuration"]
@@ -89,7 +89,7 @@ def refreshed(name: str, configuration: str | None, workspace: PathLike | None) 
     with locked(folder):
         prepared = earlier = Prepared.load(folder)
         if earlier.origin.folder.exists():
-            prepared = _plan(earlier, _check(earlier.origin, earlier), earlier)
+            prepared = _plan(earlier, _check(earlier.origin, earlier, earlier.workspace), earlier)
         else:
             log.warning(f"{earlier.origin.folder} is gone, so the data is used as it was last preprocessed.")
         if configuration is None:
@@ -104,10 +104,8 @@ def refreshed(name: str, configuration: str | None, workspace: PathLike | None) 
     return prepared, configuration
 
 
-def _check(origin: Origin, earlier: Prepared | None) -> Checked:
-    known = {each.signature: each for each in earlier.fingerprints.values()} if earlier else {}
-    drafts = {path.name for path in (earlier.folder / DRAFTS).glob("*")} if earlier else set()
-    checked = check_origin(origin, known, drafts)
+def _check(origin: Origin, earlier: Prepared | None, workspace: Path) -> Checked:
+    checked = check_origin(origin, earlier.by_signature if earlier else {}, Drafts(workspace))
     if checked.problems:
         if not origin.cases and any("table of cases" in problem for problem in checked.problems):
             log.info("`semiseg check --csv cases.csv` writes the table of cases, which --cases reads.")

@@ -32,6 +32,10 @@ class Project:
         return self.folder / "masks"
 
     @property
+    def reviewed(self) -> Path:
+        return self.folder / "reviewed"
+
+    @property
     def model(self) -> Path:
         return self.folder / "model"
 
@@ -64,6 +68,7 @@ class Project:
         return project
 
     def save(self) -> None:
+        self.workspace.mkdir(parents=True, exist_ok=True)  # one that is gone is not used again
         write_record(
             self.folder / _FILE, replace(self, folder=self.folder.resolve(), workspace=self.workspace.resolve())
         )
@@ -80,7 +85,7 @@ class Project:
 
     def _refuse_overlap(self) -> None:
         sources = [Path(source) for source in (self.origin.images, self.origin.labels, self.origin.cases) if source]
-        for own in (self.masks, self.model):
+        for own in (self.masks, self.reviewed, self.model):
             for source in sources:
                 if own.resolve().is_relative_to(source.resolve()) or source.resolve().is_relative_to(own.resolve()):
                     raise SemisegError(

@@ -11,6 +11,7 @@ from semiseg.inference.model import Model
 from semiseg.inference.outputs import quality_rows
 from semiseg.jobs.finished import Run
 from semiseg.jobs.galleries import example_gallery, predicted_gallery, scored_gallery
+from semiseg.records.rounds import read_rounds
 from semiseg.reports import page
 from semiseg.reports.mechanisms import draw_mechanisms
 from semiseg.workspace import PathLike
@@ -51,7 +52,12 @@ def write_report(
 ) -> Path:
     """`scans` are those of the `masks`, by default the dataset's."""
     content = page.Content(
-        run.folder.name, run.record, model.plans, *run.held_out(), quality_rows(masks) if masks else []
+        run.folder.name,
+        run.record,
+        model.plans,
+        *run.held_out(),
+        quality_rows(masks) if masks else [],
+        read_rounds(run.folder),
     )
     try:
         prepared = run.dataset(workspace)

@@ -13,6 +13,7 @@ from semiseg.files import REPLACED, digest, file_digest, swap_folder
 from semiseg.inference.model import Model
 from semiseg.inference.model_files import WEIGHTS, load_model
 from semiseg.jobs.baseline import BASELINE, BASELINE_COST, drawn_patients, train_with_baseline, with_method
+from semiseg.jobs.before_after import compare_models, dice_by_case
 from semiseg.jobs.budget import Deadline
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
@@ -20,7 +21,6 @@ from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.project import Project
 from semiseg.jobs.request import EarlierModel, Request, parse_options
 from semiseg.jobs.scoring import Evidence
-from semiseg.jobs.trial import dice_by_case, try_models
 from semiseg.planners.prepared import Prepared
 from semiseg.planners.run_plans import INHERITED, needs_3d
 from semiseg.planners.training_set import TrainingSet
@@ -79,10 +79,10 @@ def learn(project: Project, prepared: Prepared, afresh: bool, started: float, de
             log.info(f"Round {len(rounds) + 1} starts afresh, because {why_afresh}.")
         new = train_with_baseline(cases, request, key, started, device)
 
-    trial = None
+    compared = None
     if last and last.is_comparable:
-        trial = try_models(last.model, Model(new, device=device.type), prepared, cases.labeled, last.unseen)
-    is_delivered = not (last and trial and trial.is_worse and not last.why_unfit)
+        compared = compare_models(last.model, Model(new, device=device.type), prepared, cases.labeled, last.unseen)
+    is_delivered = not (last and compared and compared.is_worse and not last.why_unfit)
     latest = Round(
         key=key,
         training=training,
@@ -94,7 +94,7 @@ def learn(project: Project, prepared: Prepared, afresh: bool, started: float, de
         is_continued=bool(last and not why_afresh),
         why_afresh=why_afresh or None,
         unseen=last.unseen if last else {},
-        trial=trial,
+        compared=compared,
         is_delivered=is_delivered,
     )
     if not is_delivered:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from semiseg.datasets.cases import Case
+from semiseg.datasets.drafts import DRAFTS, Drafts
 from semiseg.errors import SemisegError
-from semiseg.files import write_text
 from semiseg.images import slicer
 from semiseg.images.appearance import deviations
 from semiseg.images.types import Mask
@@ -18,8 +18,8 @@ from semiseg.inference.quality import Quality
 from semiseg.jobs.finished import Run
 from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.scoring import predictions
-from semiseg.planners.prepared import DRAFTS, Prepared
-from semiseg.workspace import PathLike, Workspace
+from semiseg.planners.prepared import Prepared
+from semiseg.workspace import PathLike
 
 # The first is the default: choosing uncertain scans did no better in benchmarks/suggestions.py.
 RULES = ("random", "uncertain")
@@ -78,15 +78,15 @@ def suggest(
         ]
         chosen = _uncertain_and_diverse(candidates, qualities, labeled, prepared, model, count)
 
-    folder = Path(drafts) if drafts else Workspace(workspace).root / DRAFTS / prepared.name
+    folder = Path(drafts) if drafts else prepared.workspace / DRAFTS / prepared.name
     suggestions = []
     for case, scan, raw in predictions(model, list(chosen), "Drafting"):
         prediction = raw.finished(model.info)
         path = folder / f"{case.name}.seg.nrrd"
         if not path.exists():
             mask = Mask(prediction.indices, model.labels, scan.grid)
-            write_text(prepared.folder / DRAFTS / mask.outline(), case.name)  # recognises it in any format
-            slicer.write_draft(path, mask)
+            Drafts(prepared.workspace).remember(prepared.folder, case.name, mask.outline())
+            slicer.write_segments(path, mask, is_draft=True)
         quality = prediction.quality
         reason = "; ".join([chosen[case], f"its draft's quality is {quality.score:.2f}", *quality.concerns])
         suggestions.append(Suggestion(case.name, case.patient, reason, quality.score, path))

@@ -23,7 +23,6 @@ from semiseg.records.storage import read_record, write_record
 from semiseg.workspace import Move
 
 MANIFEST = "manifest.json"
-DRAFTS = "drafts"
 
 
 @dataclass
@@ -48,6 +47,10 @@ class Prepared:
     @property
     def workspace(self) -> Path:
         return self.folder.parent.parent
+
+    @property
+    def by_signature(self) -> dict[str, Fingerprint]:
+        return {each.signature: each for each in self.fingerprints.values()}
 
     def cases_of(self, patients: list[str]) -> list[Case]:
         """The labelled cases of these patients."""

@@ -20,10 +20,25 @@ class Receipt:
     selection: Selection = AS_FOUND  # so that `evaluate` reads references as training did
     objects: list[Row] = field(default_factory=list)  # of objects.csv
     beside: dict[str, list[str]] = field(default_factory=dict)  # by ending: the digests of what we wrote beside it
+    outline: str | None = None  # of a mask that is to be reviewed
+    edit: str | None = None  # the digest of the user's version, if the rows are of that
+
+    @property
+    def case(self) -> str:
+        return self.rows[0]["case"]
+
+    @property
+    def mask(self) -> str:
+        """Its path in the folder."""
+        return self.rows[0]["mask"]
 
 
 def receipt_path(output: Path, case: str) -> Path:
     return output / FOLDER / f"mask-{digest(case)}.json"
+
+
+def doubt_path(output: Path, case: str) -> Path:
+    return output / FOLDER / f"doubt-{digest(case)}.b2nd"
 
 
 def read_receipt(output: Path, case: str) -> Receipt:

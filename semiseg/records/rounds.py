@@ -40,7 +40,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Trial:
+class BeforeAfter:
     """The mean Dice of the model before a round and of the one after it, on the same scans."""
 
     on_test: bool  # or else on the labels that both learned from
@@ -62,8 +62,12 @@ class Round:
     is_continued: bool = False
     why_afresh: str | None = None  # if there was a model to continue from
     unseen: dict[str, float] = field(default_factory=dict)  # by newly labelled case: the Dice of the model before
-    trial: Trial | None = None
+    compared: BeforeAfter | None = None
     is_delivered: bool = True
+
+    @property
+    def is_worse(self) -> bool:
+        return bool(self.compared and self.compared.is_worse)
 
 
 @dataclass(frozen=True)

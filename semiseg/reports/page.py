@@ -13,8 +13,9 @@ from semiseg.images.slicer import colour, colour_bytes
 from semiseg.images.units import MM_PER_UNIT
 from semiseg.records.comparison import Row
 from semiseg.records.plans import Plans
+from semiseg.records.rounds import Round
 from semiseg.records.training import RunRecord
-from semiseg.reports import summaries, tables
+from semiseg.reports import rounds, summaries, tables
 from semiseg.reports.figures import draw_curves
 from semiseg.reports.stacks import Stack
 
@@ -45,6 +46,7 @@ class Content:
     role: str  # of the patients behind `scores`
     scores: Scores
     predicted: list[Row]
+    rounds: list[Round] = field(default_factory=list)
     scored_cases: Gallery = field(default_factory=Gallery)
     predicted_cases: Gallery = field(default_factory=Gallery)
     mechanisms: bytes | None = None
@@ -70,7 +72,8 @@ def render(content: Content) -> str:
         paper_table=class_table,
         case_table=_case_table(content.scores),
         convention=tables.CONVENTION,
-        nothing_held_out=summaries.NOTHING_HELD_OUT,
+        nothing_held_out=rounds.describe_latest_score(content.rounds) or summaries.NOTHING_HELD_OUT,
+        by_round=rounds.section(content.rounds),
         comparison=comparison and summaries.describe_comparison(comparison),
         comparison_table=comparison and tables.comparison_table(comparison.classes),
         predicted_table=_predicted_table(content.predicted),
@@ -78,7 +81,7 @@ def render(content: Content) -> str:
         doubtful=len({row["case"] for row in content.predicted if row["needs_a_look"]}),
         calibration=summaries.describe_calibration(info.held_out),
         curves=draw_curves(record.history, curve_names, colours * len(curve_names)),
-        methods=_methods(record, content.plans),
+        methods=_methods(record, content.plans) + rounds.describe_method(content.rounds),
         settings=[
             ["setting", "value"],
             *([key, str(value)] for key, value in (record.settings.by_name() | record.versions).items()),

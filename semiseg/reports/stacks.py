@@ -64,11 +64,8 @@ def stack(scan: Scan, prediction: np.ndarray, reference: np.ndarray | None, chan
     is_colour = scan.is_colour
     voxels = orientation.apply(scan.voxels[: 3 if is_colour else 1])
     notes = [f"channel {channels[0]}"] if scan.channels > 1 and not is_colour else []
-    is_ct = scan.is_ct or channels[0] == "CT"
-    if (grid.is_clinical or is_ct) and (window := windows.ct_window(voxels[0], masks[-1], is_ct)):
-        notes.append(f"level {window.level:g}, width {window.width:g}")
-    else:
-        window = windows.EIGHT_BITS if is_colour and voxels.dtype == np.uint8 else windows.full_range(voxels)
+    window, is_ct = windows.suitable(voxels, masks[-1], grid, scan.is_ct or channels[0] == "CT")
+    notes += [f"level {window.level:g}, width {window.width:g}"] * is_ct
 
     drawn = np.logical_or.reduce([mask > 0 for mask in masks])
     areas = np.count_nonzero(drawn, (1, 2))
@@ -137,13 +134,17 @@ def _place(z: int, grid: Grid, orientation: Orientation) -> str:
 
 
 def _sides(grid: Grid, orientation: Orientation) -> dict[str, str]:
-    if not grid.has_sides:
-        return {}
-    down, right = (
+    letters = (letter for ends in axis_ends(grid, orientation)[1:] for letter in ends)
+    return dict(zip(("top", "bottom", "left", "right"), letters))
+
+
+def axis_ends(grid: Grid, orientation: Orientation) -> list[tuple[str, str]]:
+    """The anatomical directions in which each axis starts and ends, if they are known."""
+    steps = (
         grid.affine[:3, axis] / grid.spacing[axis] * (-1 if axis in orientation.flips else 1)
-        for axis in orientation.order[1:]
+        for axis in orientation.order
     )
-    return {"top": _letters(-down), "bottom": _letters(down), "left": _letters(-right), "right": _letters(right)}
+    return [(_letters(-step), _letters(step)) for step in steps] if grid.has_sides else []
 
 
 def _letters(direction: np.ndarray) -> str:

@@ -11,7 +11,8 @@ NOTHING_HELD_OUT = "No labelled patient was held out, so there is no score. Look
 _LISTED = 10
 
 
-def describe_run(record: RunRecord) -> str:
+def describe_run(record: RunRecord, other_score: str | None = None) -> str:
+    """`other_score` is said if the run has none of its own."""
     lines = [f"{record.trainer}: {record.settings.steps} steps in {record.seconds / 60:.1f} min ({record.device})."]
     lines += [f"Warning: {warning}" for warning in record.warnings]
     for name, dice in record.history[-1].other_networks.items():
@@ -27,7 +28,7 @@ def describe_run(record: RunRecord) -> str:
     if record.comparison:
         lines += [describe_comparison(record.comparison), as_text(comparison_table(record.comparison.classes))]
     elif not any(record.scores.values()):
-        lines.append(NOTHING_HELD_OUT)
+        lines.append(other_score or NOTHING_HELD_OUT)
     return "\n".join(lines)
 
 

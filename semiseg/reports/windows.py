@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import find_objects, maximum_filter
 
+from semiseg.images.geometry import Grid
+
 _SAMPLE = 200_000  # voxels
 _AROUND = 3  # voxels; a structure shows only against what is beside it
 _STORED_OFFSET = 1024  # in a CT that was saved without its rescaling
@@ -25,6 +27,13 @@ class Window:
 
 BRAIN, SOFT_TISSUE, LUNG, BONE = Window(40, 80), Window(40, 400), Window(-600, 1500), Window(400, 1800)
 EIGHT_BITS = Window(127.5, 255)
+
+
+def suitable(voxels: np.ndarray, indices: np.ndarray, grid: Grid, is_ct: bool) -> tuple[Window, bool]:
+    """For one channel or three colours, and whether it is a CT's window."""
+    if (grid.is_clinical or is_ct) and (window := ct_window(voxels[0], indices, is_ct)):
+        return window, True
+    return EIGHT_BITS if len(voxels) == 3 and voxels.dtype == np.uint8 else full_range(voxels), False
 
 
 def full_range(image: np.ndarray) -> Window:

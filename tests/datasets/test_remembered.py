@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.layouts import SIDE, check_here, save, spot, write_case, write_pairs, write_pet_ct
+from helpers.layouts import SIDE, check_here, noise, save, spot, write_case, write_pairs, write_pet_ct
 from helpers.runs import train
 from PIL import Image
 
@@ -19,6 +19,15 @@ from semiseg.images.types import Source
 
 def trained_on(**options):
     return train(semiseg.prepare("P", workspace="w", **options), trainer="supervised", steps=2)
+
+
+def test_a_colour_picture_is_a_file_or_an_array_with_its_colours_last():
+    picture = noise("a", (SIDE, SIDE + 8, 3))
+    save("i/a.png", picture), save("l/a.png", np.pad(spot(), ((0, 0), (0, 8))))
+    model = semiseg.Model(trained_on(images="i", labels="l"))
+    file, *arrays = map(model.predict_with_quality, ("i/a.png", picture, np.moveaxis(picture, -1, 0)))
+    assert file.mask.shape == picture.shape[:2] and np.ptp(file.doubt)
+    assert all(np.array_equal(each.doubt, file.doubt) for each in arrays)
 
 
 def test_predict_and_evaluate_need_no_option_again():

@@ -20,6 +20,7 @@ from semiseg.datasets.phantom import phantom
 from semiseg.errors import SemisegError
 from semiseg.images.geometry import Grid
 from semiseg.images.types import Scan
+from semiseg.inference.outputs import quality_rows
 from semiseg.records.storage import stamped
 
 SHAPE, SPACING = (4, 32, 32), (8, 1.5, 1.5)
@@ -104,6 +105,12 @@ def test_arrays_and_simpleitk_images_match_files(trained, scans):
     assert mask.GetSpacing() == image.GetSpacing() and mask.GetDirection() == image.GetDirection()
     for array in (sitk.GetArrayFromImage(mask), model.predict(sitk.GetArrayFromImage(image), SPACING)):
         assert np.array_equal(array, voxels("masks/scan11.nii.gz").T)
+    judged = model.predict_with_quality(scans / "scan11.nii.gz")
+    row = next(row for row in quality_rows(Path("masks")) if row["case"] == "scan11")
+    assert np.array_equal(judged.mask, array) and judged.quality == pytest.approx(row["quality"], abs=1e-3)
+    assert judged.doubt.shape == array.shape and 0.3 < judged.doubt.max() <= 1
+    with pytest.raises(SemisegError, match="spacing"):
+        model.predict(np.ones(SHAPE))
     with pytest.raises(SemisegError, match="spacing"):
         model.predict(np.ones(SHAPE), (1000, 1000, 1000))
 

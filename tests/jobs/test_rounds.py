@@ -16,6 +16,12 @@ from semiseg.images.types import Source
 from semiseg.reports.rounds import describe_outcome
 
 
+@pytest.fixture
+def no_report(first_round, monkeypatch):
+    """It takes as long as one of these rounds."""
+    monkeypatch.setattr("semiseg.jobs.report.write_report", lambda *_: None)
+
+
 def label(*names):
     for name in names:
         shutil.copy(f"references/{name}.nii.gz", "labels")
@@ -31,20 +37,21 @@ def test_a_round_scores_the_last_model_and_continues_from_it(project):
     assert result.run.record.labeled_scans == 3 and result.run.record.identity.init_from
     after = semiseg.evaluate("out/masks", "references").by_case()
     assert sum(after[name] - before[name] for name in ("scan03", "scan04", "scan05")) > 0
-    assert semiseg.run(output="out").rounds == result.rounds
+    page = result.report.read_text("utf-8")
+    assert f"<td>{100 * sum(second.unseen.values()) / 2:.2f}</td>" in page and "1 earlier round(s) of 150 steps" in page
 
 
-def test_a_worse_model_is_not_delivered(project):
+def test_a_worse_model_is_not_delivered(project, no_report):
     weights, masks = weights_of("out/model"), Path("out/masks/scan03.nii.gz").read_bytes()
     label("scan01")
     latest = semiseg.run(output="out", steps=2, afresh=True).rounds[-1]
-    assert latest.trial.after < latest.trial.before - 0.1 and not latest.is_delivered
+    assert latest.compared.after < latest.compared.before - 0.1 and not latest.is_delivered
     assert "is worse, so the last one is kept" in describe_outcome(latest)
     assert same_weights(weights, weights_of("out/model")) and masks == Path("out/masks/scan03.nii.gz").read_bytes()
     assert not same_weights(weights, weights_of(Path("semiseg-workspace/runs", latest.run)))
 
 
-def test_a_model_that_knows_a_test_patient_is_neither_continued_nor_kept(project):
+def test_a_model_that_knows_a_test_patient_is_neither_continued_nor_kept(project, no_report):
     label("scan01")
     Path("split.csv").write_text("case,split\nscan00,test\n")
     result = semiseg.run(output="out", patients="split.csv", steps=2)
@@ -52,14 +59,14 @@ def test_a_model_that_knows_a_test_patient_is_neither_continued_nor_kept(project
     assert "worse" in (outcome := describe_outcome(result.rounds[-1])) and "kept for testing" in outcome
 
 
-def test_other_classes_start_afresh(project):
+def test_other_classes_start_afresh(project, no_report):
     result = semiseg.run(output="out", classes={"ring": 2}, steps=2)
     assert [label.title for label in semiseg.Model(result.run).labels] == ["ring"]
     assert "classes have changed" in describe_outcome(result.rounds[-1])
 
 
 @pytest.mark.parametrize("with_workspace", [True, False])
-def test_a_moved_project_needs_no_training(project, with_workspace, tmp_path):
+def test_a_moved_project_needs_no_training(project, no_report, with_workspace, tmp_path):
     if not with_workspace:
         shutil.move("semiseg-workspace", tmp_path / "elsewhere")
     os.chdir(tmp_path)
@@ -70,7 +77,7 @@ def test_a_moved_project_needs_no_training(project, with_workspace, tmp_path):
     assert {each.case for each in semiseg.suggest("again/out/model", 9)} == {f"scan0{n}" for n in range(1, 5)}
 
 
-def test_one_drawn_and_one_empty_mask_are_enough_and_messages_are_of_run(caplog):
+def test_one_drawn_and_one_empty_mask_are_enough_and_messages_are_of_run(no_report, caplog):
     write_phantoms(Path(), 2, 1, (4, 32, 32))
     mask = read_scan(Source("", (Path("labels/scan00.nii.gz"),)))
     write_voxels(Path("labels/scan00.nii.gz"), 0 * mask.voxels, mask)
@@ -80,7 +87,7 @@ def test_one_drawn_and_one_empty_mask_are_enough_and_messages_are_of_run(caplog)
     assert re.findall(r"(\d+) steps", caplog.text) == ["3"] and not re.search("held out|validation", caplog.text)
 
 
-def test_a_cancelled_round_is_saved_and_continued(project):
+def test_a_cancelled_round_is_saved_and_continued(project, no_report):
     label("scan01")
     seen = []
 

@@ -5,7 +5,7 @@ from semiseg.evaluation.scores import is_defined, mean, score_case
 from semiseg.inference.model import Model
 from semiseg.jobs.scoring import predictions
 from semiseg.planners.prepared import Prepared
-from semiseg.records.rounds import Trial
+from semiseg.records.rounds import BeforeAfter
 
 _NOISE = 0.02  # in Dice: a smaller loss may be chance
 _FORGOTTEN = 0.1  # no gain on new labels makes up for such a loss on the earlier ones
@@ -24,7 +24,9 @@ def dice_by_case(model: Model, prepared: Prepared, cases: list[Case], title: str
     return scores
 
 
-def try_models(old: Model, new: Model, prepared: Prepared, labeled: list[Case], unseen: dict[str, float]) -> Trial:
+def compare_models(
+    old: Model, new: Model, prepared: Prepared, labeled: list[Case], unseen: dict[str, float]
+) -> BeforeAfter:
     """On the test patients if there are any, or else on the labels that both models learned from.
 
     `unseen` are the old model's scores on new labels. Those favour it where they began as its masks, and favour the
@@ -37,15 +39,15 @@ def try_models(old: Model, new: Model, prepared: Prepared, labeled: list[Case], 
 
     if tested := prepared.cases_of(prepared.reserved):
         before, after = both(tested)
-        return Trial(True, len(tested), before, after, after < before - _NOISE)
+        return BeforeAfter(True, len(tested), before, after, after < before - _NOISE)
     shared = [case for case in labeled if case.name not in unseen]
     before, after = both(sample := _spread(shared or labeled))
     loss, added = before - after, [case for case in labeled if case.name in unseen]
     if shared and added and _NOISE < loss <= _FORGOTTEN:
         learned = dice_by_case(new, prepared, _spread(added), "Comparing the models")
         gain = mean(dice - unseen[name] for name, dice in learned.items())
-        return Trial(False, len(sample), before, after, gain * len(added) < loss * len(shared))
-    return Trial(False, len(sample), before, after, loss > _NOISE)
+        return BeforeAfter(False, len(sample), before, after, gain * len(added) < loss * len(shared))
+    return BeforeAfter(False, len(sample), before, after, loss > _NOISE)
 
 
 def _spread(cases: list[Case]) -> list[Case]:
