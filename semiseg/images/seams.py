@@ -22,6 +22,11 @@ def seams(numbers: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
     return inside & (is_beside_lower | (maximum_filter(numbers, size) > numbers))
 
 
+def parted(numbers: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """The cells as one class, in which no two touch."""
+    return ((numbers > 0) & ~seams(numbers, spacing)).view(np.uint8)
+
+
 def with_seams_closed(numbers: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
     size = 1 + 2 * fine_axes(numbers.shape, spacing)
     grown = np.where(numbers, numbers, maximum_filter(numbers, size))

@@ -99,6 +99,10 @@ class Scan:
         """Whether its channels are red, green and blue, as three are in anything but a scanner's volume."""
         return self.channels == 3 and not self.has_frames and not self.grid.is_clinical
 
+    def digest(self) -> str:
+        """Of its voxels, as they are stored."""
+        return array_digest(plane for channel in self.voxels for plane in channel)
+
     def frames(self, channels: int) -> list["Scan"]:
         """The scans that a model with so many channels segments: a time series frame by frame, or else this one."""
         if not (self.has_frames and (channels == 1 or self.frame_channels > 1)):

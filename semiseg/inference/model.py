@@ -18,6 +18,7 @@ from semiseg.images import label_values
 from semiseg.images.appearance import appearance
 from semiseg.images.io import about
 from semiseg.images.resampling import Box, Resampler, piece_voxels, resample_image, split
+from semiseg.images.seams import parted
 from semiseg.images.types import Scan
 from semiseg.inference.cells import number_cells
 from semiseg.inference.cleanup import remove_specks
@@ -67,6 +68,11 @@ class Prediction:
     def voxel_volume(self) -> float:
         """In mm³."""
         return float(np.prod(self.spacing))
+
+    @property
+    def parted(self) -> np.ndarray:
+        """`indices`, with a seam between any cells that touch."""
+        return self.indices if self.cells is None else parted(self.cells, self.spacing)
 
     def finished(self, info: ModelInfo, cleanup: bool = True) -> "Prediction":
         """With what scoring decided for the model: its clean-up, its cells, and how far to trust its score."""

@@ -204,7 +204,7 @@ class MaskFolder:
             # Before any file takes its name, so that a kill in between leaves none without a receipt.
             jobs = dict.fromkeys(earlier.jobs, "earlier") | {file_digest(mask): job.digest}
             objects = products.object_rows(self.model.channels)
-            receipt = Receipt(jobs, info.labels, rows, products.selection(), objects, beside)
+            receipt = Receipt(jobs, info.labels, rows, products.selection(), objects, beside, scan=scan.digest())
             if self.options.for_review:
                 save_array(doubt_path(self.folder, name), np.asarray([frame.doubt for frame in frames]))
                 receipt = replace(receipt, outline=Mask(frames[0].indices, info.labels, scan.grid).outline())

@@ -5,6 +5,7 @@ from semiseg.evaluation.scores import is_defined, mean, score_case
 from semiseg.inference.model import Model
 from semiseg.jobs.scoring import predictions
 from semiseg.planners.prepared import Prepared
+from semiseg.records.plans import HeldOut
 from semiseg.records.rounds import BeforeAfter
 
 _NOISE = 0.02  # in Dice: a smaller loss may be chance
@@ -13,14 +14,18 @@ _MOST_SCANS = 20  # of each kind
 
 
 def dice_by_case(model: Model, prepared: Prepared, cases: list[Case], title: str) -> dict[str, float]:
-    """The mean over the classes that either mask has. A scan that is rightly left empty scores 1."""
+    return {name: each.dice for name, each in scores_by_case(model, prepared, cases, title).items()}
+
+
+def scores_by_case(model: Model, prepared: Prepared, cases: list[Case], title: str) -> dict[str, HeldOut]:
+    """Dice is the mean over the classes that either mask has. A scan that is rightly left empty scores 1."""
     scores = {}
     for case, scan, prediction in predictions(model, cases, title):
         reference = prepared.read_reference(case, scan.grid, model.labels)
         own = prediction.finished(model.info).indices
         rows = score_case(case.name, own, reference, model.labels, scan.grid.spacing, scan.grid.unit)
         dice = mean(row["dice"] for row in rows)
-        scores[case.name] = dice if is_defined(dice) else 1.0
+        scores[case.name] = HeldOut(prediction.quality.score, dice if is_defined(dice) else 1.0)
     return scores
 
 

@@ -11,7 +11,7 @@ from semiseg.datasets.classes import class_table
 from semiseg.errors import SemisegError
 from semiseg.evaluation.scores import is_defined
 from semiseg.images.io import read_cells, read_mask, read_scan
-from semiseg.images.seams import seams
+from semiseg.images.seams import parted
 from semiseg.images.types import Scan, Source
 from semiseg.inference.model import Model
 from semiseg.jobs.finished import Run
@@ -20,6 +20,7 @@ from semiseg.parallel import or_error
 from semiseg.planners.prepared import Prepared
 from semiseg.progress import tracked
 from semiseg.records.comparison import Row
+from semiseg.records.receipts import read_receipt
 from semiseg.reports.page import Card, Gallery, doubtful_first, quality_text
 from semiseg.reports.stacks import stack
 from semiseg.workspace import RUN_FILE, Move
@@ -40,12 +41,15 @@ def predicted_gallery(rows: list[Row], masks: Path, model: Model, scans: list[Ca
 
     def card(row: Row) -> Card:
         frame = row.get("frame", 0)
-        scan = read_scan(sources[row["case"]]).frames(model.channels)[max(frame - 1, 0)]
+        whole = read_scan(source := sources[row["case"]])
+        if read_receipt(masks, row["case"]).scan not in (None, whole.digest()):
+            raise SemisegError(f"{source} is not the scan that {row['mask']} was made for. Give that one with -i.")
+        scan = whole.frames(model.channels)[max(frame - 1, 0)]
         is_cells, background = model.info.cell_waist is not None, model.info.selection.background or 0
         picked = (frame - 1,) if frame else ()
         written = Source(row["case"], (masks / row["mask"],), picked=picked, background=0 if is_cells else background)
         if is_cells:
-            indices = _parted(read_cells(written, scan.grid), scan)
+            indices = parted(read_cells(written, scan.grid), scan.grid.spacing.tolist())
         else:
             mask = read_mask(written, scan.grid)
             indices = class_table(mask.labels, model.labels)[mask.indices]
@@ -99,13 +103,7 @@ def example_gallery(model: Model, case: Case) -> Gallery:
 
 def _predicted(model: Model, case: Case) -> tuple[Scan, np.ndarray]:
     ((_, scan, raw),) = predictions(model, [case], "Drawing")
-    prediction = raw.finished(model.info)
-    return scan, prediction.indices if prediction.cells is None else _parted(prediction.cells, scan)
-
-
-def _parted(cells: np.ndarray, scan: Scan) -> np.ndarray:
-    """One class, in which each cell has an outline of its own."""
-    return ((cells > 0) & ~seams(cells, scan.grid.spacing.tolist())).view(np.uint8)
+    return scan, raw.finished(model.info).parted
 
 
 def _within(cards: Iterable[Card | SemisegError], budget: int) -> list[Card | SemisegError]:

@@ -13,7 +13,7 @@ from semiseg.files import REPLACED, digest, file_digest, swap_folder
 from semiseg.inference.model import Model
 from semiseg.inference.model_files import WEIGHTS, load_model
 from semiseg.jobs.baseline import BASELINE, BASELINE_COST, drawn_patients, train_with_baseline, with_method
-from semiseg.jobs.before_after import compare_models, dice_by_case
+from semiseg.jobs.before_after import compare_models, scores_by_case
 from semiseg.jobs.budget import Deadline
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
@@ -24,7 +24,7 @@ from semiseg.jobs.scoring import Evidence
 from semiseg.planners.prepared import Prepared
 from semiseg.planners.run_plans import INHERITED, needs_3d
 from semiseg.planners.training_set import TrainingSet
-from semiseg.records.plans import Plans
+from semiseg.records.plans import HeldOut, Plans
 from semiseg.records.receipts import FOLDER
 from semiseg.records.rounds import Round, Training, read_rounds, write_rounds
 from semiseg.records.training import Roles, RunRecord
@@ -42,7 +42,16 @@ class _LastModel:
     model: Model
     is_comparable: bool
     why_unfit: str | None  # to be continued or kept
-    unseen: dict[str, float]  # its Dice on each new label
+    scores: dict[str, HeldOut]  # on each new label
+
+    @property
+    def unseen(self) -> dict[str, float]:
+        return {name: each.dice for name, each in self.scores.items()}
+
+    def evidence(self) -> Evidence:
+        """A mask that was accepted unchanged has a Dice of 1, however good it is, so it calibrates nothing."""
+        earlier = Evidence.of(self.run)
+        return replace(earlier, held_out=[*earlier.held_out, *(each for each in self.scores.values() if each.dice < 1)])
 
     @classmethod
     def judged(cls, run: Run, cases: TrainingSet, device: torch.device) -> "_LastModel":
@@ -150,15 +159,15 @@ def _obstacle(plans: Plans, cases: TrainingSet, request: Request) -> str | None:
     return f"{plans.configuration} no longer suits the scans and labels" if is_flat or not is_planned else None
 
 
-def _score_new_labels(old: Model, record: RunRecord, cases: TrainingSet) -> dict[str, float]:
+def _score_new_labels(old: Model, record: RunRecord, cases: TrainingSet) -> dict[str, HeldOut]:
     """Only on patients who are new altogether: another scan of a known patient would be too easy."""
     learned, fingerprints = set(old.info.learned_scans), cases.prepared.fingerprints
     known = {*record.patients.labeled}
     known |= {case.patient for case in cases.labeled if fingerprints[case.name].image.digest in learned}
     new = [case for case in cases.labeled if case.patient not in known]
-    if unseen := dice_by_case(old, cases.prepared, new, "Scoring the last model on the new labels"):
-        log.info(describe_unseen(unseen))
-    return unseen
+    if scores := scores_by_case(old, cases.prepared, new, "Scoring the last model on the new labels"):
+        log.info(describe_unseen({name: each.dice for name, each in scores.items()}))
+    return scores
 
 
 def _later_steps(record: RunRecord) -> int:
@@ -189,7 +198,7 @@ def _continue(
         request = with_method(request, BASELINE)
     path = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{digest(key, request.name(cases))[:8]}")
     deadline = Deadline(started, len(prepared.cases) + len(cases.labeled))
-    return fit(cases, request, path, device, deadline=deadline, evidence=Evidence.of(last.run))
+    return fit(cases, request, path, device, deadline=deadline, evidence=last.evidence())
 
 
 def _deliver(folder: Path, target: Path, rounds: list[Round]) -> None:

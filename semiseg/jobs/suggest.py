@@ -84,7 +84,7 @@ def suggest(
         prediction = raw.finished(model.info)
         path = folder / f"{case.name}.seg.nrrd"
         if not path.exists():
-            mask = Mask(prediction.indices, model.labels, scan.grid)
+            mask = Mask(prediction.parted, model.labels, scan.grid)
             Drafts(prepared.workspace).remember(prepared.folder, case.name, mask.outline())
             slicer.write_segments(path, mask, is_draft=True)
         quality = prediction.quality

@@ -1,5 +1,6 @@
 """A run's plans: the dataset's, completed from the run's settings and its own labels."""
 
+from dataclasses import replace
 from typing import Any
 
 from semiseg.errors import SemisegError
@@ -22,6 +23,7 @@ INHERITED = (
     "patch",
     "coarsen",
 )  # the settings that --init-from decides
+_SEAM_ROOM = 10  # voxels; a class so thin is coarsened by two at most, and a seam is two wide
 _CT_WINDOW = "foreground_intensity_properties_per_channel"
 
 
@@ -34,7 +36,10 @@ def plan_run(cases: TrainingSet, settings: Settings, seed: int, earlier: Plans |
     if needs_3d(cases, settings.mirror):
         raise SemisegError(f"2d cannot be used, because {SIDED_ACROSS_SLICES}. Use 3d_fullres.")
     stock = cases.prepared.plans
-    plan = size_configuration(stock["configurations"][cases.configuration], settings, cases.anatomy)
+    plan, anatomy = stock["configurations"][cases.configuration], cases.anatomy
+    if any(case.masks[0].cells for case in cases.labeled):  # the seams between cells must survive coarsening
+        anatomy = replace(anatomy, thickness=min(anatomy.thickness, _SEAM_ROOM * min(plan["spacing"])))
+    plan = size_configuration(plan, settings, anatomy)
     stock = stock | {"configurations": {cases.configuration: plan}, _CT_WINDOW: _intensities(cases, plan)}
     plans = Plans(stock, _describe(cases, settings, seed))
     return _continuing(plans, earlier) if earlier else plans

@@ -22,6 +22,7 @@ class Receipt:
     beside: dict[str, list[str]] = field(default_factory=dict)  # by ending: the digests of what we wrote beside it
     outline: str | None = None  # of a mask that is to be reviewed
     edit: str | None = None  # the digest of the user's version, if the rows are of that
+    scan: str | None = None  # a digest of its voxels, because another scan may have its name
 
     @property
     def case(self) -> str:

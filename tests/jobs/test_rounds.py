@@ -33,6 +33,7 @@ def test_a_round_scores_the_last_model_and_continues_from_it(project):
     result = semiseg.run(output="out")
     first, second = result.rounds
     assert second.unseen == pytest.approx({name: before[name] for name in ("scan01", "scan02")}, abs=0.01)
+    assert [each.dice for each in semiseg.Model("out/model").info.held_out] == list(second.unseen.values())
     assert second.is_continued and second.is_delivered and second.steps == first.steps / 5
     assert result.run.record.labeled_scans == 3 and result.run.record.identity.init_from
     after = semiseg.evaluate("out/masks", "references").by_case()

@@ -63,11 +63,12 @@ def test_every_case_has_every_slice_and_a_limit_keeps_the_most_doubtful(trained,
 
 def test_masks_of_other_scans_are_shown_on_those(trained):
     frames = [phantom(seed, (4, 32, 32))[0] for seed in (20, 21)]
-    nifti("scans/cine.nii", np.stack(frames)), nifti("scans/other.nii", frames[0])
+    nifti("scans/cine.nii", np.stack(frames)), nifti("scans/scan01.nii", frames[0])
     semiseg.predict("scans", "masks", [trained])
     page = semiseg.report(trained, "without.html", masks="masks")
-    assert not cases_in(page)[0] and "The scans of 2 masks are not at hand" in page.read_text("utf-8")
-    assert cases_in(semiseg.report(trained, "with.html", masks="masks", inputs="scans"))[0] == {"cine": 4, "other": 4}
+    notes = "The scans of 1 masks are not at hand", "is not the scan that scan01.nii was made for"
+    assert not cases_in(page)[0] and all(note in page.read_text("utf-8") for note in notes)
+    assert cases_in(semiseg.report(trained, "with.html", masks="masks", inputs="scans"))[0] == {"cine": 4, "scan01": 4}
 
 
 LOOKING = """<iframe src="report.html" width="1080" height="1500" onload="
