@@ -91,7 +91,7 @@ class _Chooser:
     def choose(self, free_configuration: bool) -> Choices:
         cases, given, started = self.cases, self.request.given, time.monotonic()
         has_features = "backbone" not in given and self._has_features()
-        safe = {"backbone": "dinov2"} if has_features and cases.has_only_pictures else {}
+        safe = {"backbone": "dinov2"} if has_features and cases.prepared.has_only_pictures else {}
         safe |= {"mirror": "pose"} if "mirror" not in given and cases.fixed_axes else {}
         self.best = replace(self.best, settings=safe, self_training="gentle" if cases.dimensions == 3 else "full")
         self.budget = _SHARE * self._run_steps() / (1 if self.request.minutes else 1 - _SHARE)
@@ -120,7 +120,7 @@ class _Chooser:
     def _has_features(self) -> bool:
         """On a CPU, the features of every slice of a volume would take longer than the training."""
         cases, settings = self.cases, self.request.settings(self.cases, self.device)
-        is_affordable = cases.has_only_pictures or self.device.type == "cuda"
+        is_affordable = cases.prepared.has_only_pictures or self.device.type == "cuda"
         if cases.dimensions == 3 or settings.network == "reference" or not is_affordable:
             return False
         if self._run_steps() < _FEWEST_GUIDED_STEPS:

@@ -193,4 +193,5 @@ def _describe_training(prepared: Prepared, classes: int) -> str:
     train, val, test = (len(labeled.intersection(prepared.split[role])) for role in ("train", "val", "test"))
     plan = prepared.plans["configurations"][prepared.plans["default_configuration"][0]]
     held_out = f"{val} for validation, {test} for testing" if val + test else "nothing is held out"
-    return f"Labelled patients: {train} for training, {held_out}.\n{describe_job(len(plan['spacing']), classes)}"
+    job = describe_job(len(plan["spacing"]), classes, prepared.has_only_pictures)
+    return f"Labelled patients: {train} for training, {held_out}.\n{job}"

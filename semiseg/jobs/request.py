@@ -66,16 +66,13 @@ class Request:
     def unchecked_settings(self, cases: TrainingSet, device: torch.device) -> Settings:
         """The options' defaults, and over them the device's, the recipe's, the planner's and the user's."""
         method, is_paper = self.method, self.recipe == "paper"
-        size = asdict(
-            GPU_SIZES[cases.dimensions] if is_paper else plan_size(device, cases.dimensions, len(cases.classes))
-        )
+        own = plan_size(device, cases.dimensions, len(cases.classes), cases.prepared.has_only_pictures)
+        size = asdict(GPU_SIZES[cases.dimensions] if is_paper else own)
         values = {
             name: size.get(name, option.default) if option.planned else option.default
             for name, option in method.options.items()
         }
         values |= method.paper if is_paper else method.fast
-        if not is_paper and cases.has_only_pictures:  # one holds far less than a volume
-            values["steps"] = max(2, values["steps"] // 2)
         decided = self._decided()
         if not is_paper and (decided | self.given).get("backbone", "none") != "none":
             values |= guided(values["steps"], values["max_width"]) | method.guided

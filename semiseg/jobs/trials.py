@@ -19,7 +19,7 @@ from semiseg.images.resampling import has_thick_slices, resample_labels
 from semiseg.images.types import UNKNOWN
 from semiseg.inference.sliding_window import SlidingWindow
 from semiseg.jobs.request import Request
-from semiseg.planners.recipe import CPU_SIZES
+from semiseg.planners.recipe import CPU_PICTURES, CPU_SIZES
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.plans import Plans
 from semiseg.sampling.loading import TrainingData, training_data
@@ -75,10 +75,13 @@ class Trial:
 
     @classmethod
     def of(cls, cases: TrainingSet, request: Request, steps: int, device: torch.device) -> "Trial":
-        """The request's own patches, with a network that is no larger than a CPU's."""
-        settings, small = request.settings(cases, device), CPU_SIZES[cases.dimensions]
-        limits = {name: min(settings[name], getattr(small, name)) for name in ("width", "max_width")}
-        settings = settings.changed(limits | {"steps": steps, "pretraining": 0.0, "warm_up": 0.1})
+        """The request's own patches, with a light network."""
+        settings = request.settings(cases, device)
+        small = CPU_PICTURES if cases.dimensions == 2 else CPU_SIZES[3]
+        changes = {name: min(settings[name], getattr(small, name)) for name in ("width", "max_width")}
+        if settings.backbone == "none" and settings.optimizer == "muon":
+            changes["learning_rate"] = small.learning_rate
+        settings = settings.changed(changes | {"network": "light", "steps": steps, "pretraining": 0.0, "warm_up": 0.1})
         return cls(cases, request.plans(cases, settings), request, device)
 
     def cost(self) -> float:

@@ -52,6 +52,10 @@ class Prepared:
     def by_signature(self) -> dict[str, Fingerprint]:
         return {each.signature: each for each in self.fingerprints.values()}
 
+    @property
+    def has_only_pictures(self) -> bool:
+        return "3d_fullres" not in self.plans["configurations"]
+
     def cases_of(self, patients: list[str]) -> list[Case]:
         """The labelled cases of these patients."""
         wanted = set(patients)

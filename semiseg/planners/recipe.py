@@ -32,7 +32,9 @@ class RunSize:
 
 # By dimensions. On a CPU, three donors would bury the small patch.
 GPU_SIZES = {2: RunSize(224, 8, 16, 256, 4000), 3: RunSize(96, 2, 4, 256, 4000)}
-CPU_SIZES = {2: RunSize(112, 4, 4, 96, 8000, 8e-3, 2, 8, "light"), 3: RunSize(40, 2, 2, 64, 2400, 1e-2, 2, 8, "light")}
+CPU_SIZES = {2: RunSize(112, 4, 4, 128, 8000, 4e-3, 2), 3: RunSize(40, 2, 2, 64, 2400, 1e-2, 2, 8, "light")}
+# A third of the operations a step. On slices of volumes, which hold far more to learn, it costs 2 points of Dice.
+CPU_PICTURES = RunSize(112, 4, 4, 96, 4000, 8e-3, 2, 8, "light")
 POOL_SHARE, _STEP_SHARE = 0.25, 0.5  # of the device's memory; the rest is for libraries, validation and the prior
 _ACTIVATIONS = 1000  # values per voxel in a step of UniMatch, the largest main method, so that all get one plan
 _BYTES_PER_CLASS = 100  # per voxel: targets, logits and probabilities
@@ -41,9 +43,10 @@ _SMALLEST_PATCH = {2: 64, 3: 24}
 _THINNEST_VOXELS = 5
 
 
-def plan_size(device: torch.device, dimensions: int, classes: int) -> RunSize:
+def plan_size(device: torch.device, dimensions: int, classes: int, pictures: bool = False) -> RunSize:
     """The device's usual size, with the batch and then the patch cut down until a step fits in its memory."""
-    size, dtype = (GPU_SIZES if device.type == "cuda" else CPU_SIZES)[dimensions], compute_dtype(device)
+    on_cpu = CPU_PICTURES if pictures else CPU_SIZES[dimensions]
+    size, dtype = GPU_SIZES[dimensions] if device.type == "cuda" else on_cpu, compute_dtype(device)
     if device.type == "cpu" and dtype == torch.float32:
         size = replace(size, steps=size.steps // 2)  # each takes about twice as long
     return fitted(size, dimensions, classes, dtype, _STEP_SHARE * memory_bytes(device))
@@ -72,10 +75,10 @@ def step_bytes(size: RunSize, dimensions: int, classes: int, dtype: torch.dtype)
     return voxels * (_ACTIVATIONS * dtype.itemsize + _BYTES_PER_CLASS * (classes + 1))
 
 
-def describe_job(dimensions: int, classes: int = 1) -> str:
-    size = plan_size(device := choose_device(), dimensions, classes)
+def describe_job(dimensions: int, classes: int = 1, pictures: bool = False) -> str:
+    size = plan_size(device := choose_device(), dimensions, classes, pictures)
     return (
-        f"On this machine ({device.type.upper()}) a run has {size.steps} steps of {size.labeled_batch} labelled + "
+        f"On this machine ({device.type.upper()}) a run has up to {size.steps} steps of {size.labeled_batch} labelled + "
         f"{size.unlabeled_batch} unlabelled patches of up to {'x'.join([str(size.patch)] * dimensions)} voxels."
     )
 

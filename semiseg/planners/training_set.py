@@ -88,10 +88,6 @@ class TrainingSet:
         images = (self.stored_image(case)[0] for case in tracked(sample, "Comparing the scans' poses", len(sample)))
         return fixed_axes(images, self.dimensions)
 
-    @property
-    def has_only_pictures(self) -> bool:
-        return "3d_fullres" not in self.prepared.plans["configurations"]
-
     def digest(self, with_unlabeled: bool) -> str:
         """Changes with any scan or label that training sees. The arrays are named by their content."""
         prepared, description = self.prepared, self.prepared.description
