@@ -10,9 +10,9 @@ from semiseg.images.objects import numbered_objects
 from semiseg.inference.calibration import expected_dice
 from semiseg.records.plans import ModelInfo
 
-LOW_SCORE = 0.7
 _NEAR = (3, 7, 7)  # voxels
-_UNSURE_MARGIN = 0.1
+_LOW_SCORE, _GOOD_SCORE = 0.7, 0.85
+_UNUSUAL_DOUBT = 1.15  # times the usual; so where every mask is middling, only the less sure ones are flagged
 _VOLUME_FACTOR = 4
 _STRAY_SHARE = 0.1
 
@@ -24,9 +24,10 @@ class Quality:
     concerns: list[str]  # why the mask needs a look; empty if it does not
 
     def calibrated(self, info: ModelInfo) -> "Quality":
-        """With a concern if there is none yet, and the score is low, or well below the model's usual."""
+        """With a concern if there is none yet, and the score is low, or middling and below the model's usual."""
         score = expected_dice(self.score, info.held_out)
-        is_unsure = score < LOW_SCORE or self.score < info.usual_score - _UNSURE_MARGIN
+        is_below_usual = 1 - self.score > _UNUSUAL_DOUBT * (1 - info.usual_score)
+        is_unsure = score < (_GOOD_SCORE if is_below_usual else _LOW_SCORE)
         return replace(self, score=score, concerns=self.concerns or ["the model is unsure"] * is_unsure)
 
 

@@ -25,7 +25,7 @@ from semiseg.records.comparison import Row
 from semiseg.records.plans import HeldOut, Plans
 from semiseg.records.training import Speck
 
-SCANS_FOR_USUAL_SCORE = 5
+SCANS_FOR_USUAL_SCORE = 9
 _SCANS_FOR_CUT = 5
 
 

@@ -27,6 +27,12 @@ def test_a_model_that_was_wrong_when_so_sure_flags_its_mask(trained):
     assert right.score == pytest.approx(0.9, abs=0.05) and not right.concerns
 
 
+def test_of_middling_masks_only_the_less_sure_are_flagged(trained):
+    info = replace(semiseg.Model(trained).info, usual_score=0.9, held_out=[HeldOut(0.9, 0.8)] * 4)
+    usual, less_sure = (Quality(confidence, 0, []).calibrated(info) for confidence in (0.9, 0.87))
+    assert 0.7 < less_sure.score < usual.score < 0.85 and less_sure.concerns and not usual.concerns
+
+
 def test_a_model_is_calibrated_on_its_validation_scans_and_not_on_its_test_scans(trained, stacks):
     (held_out,), ((name, dice),) = semiseg.Model(trained).info.held_out, trained.scores("val").by_case().items()
     (row,) = semiseg.predict(data_of(stacks) / "images" / f"{name}.nii.gz", "masks", [trained]).rows
