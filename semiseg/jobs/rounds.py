@@ -1,8 +1,10 @@
 """One round of `run`: score the last model on the new labels, learn them, and deliver the better model."""
 
 import logging
+import re
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from semiseg.jobs.fitting import fit
 from semiseg.jobs.prepare import refreshed
 from semiseg.jobs.project import Project
 from semiseg.jobs.request import EarlierModel, Request, parse_options
+from semiseg.jobs.run_folder import RunFolder
 from semiseg.jobs.scoring import Evidence
 from semiseg.planners.prepared import Prepared
 from semiseg.planners.run_plans import INHERITED, needs_3d
@@ -30,7 +33,7 @@ from semiseg.records.rounds import Round, Training, read_rounds, write_rounds
 from semiseg.records.training import Roles, RunRecord
 from semiseg.reports.rounds import describe_unseen
 from semiseg.trainers import DEFAULT, find_trainer
-from semiseg.workspace import Workspace
+from semiseg.workspace import Workspace, locked
 
 log = logging.getLogger(__name__)
 _SHARE = 0.2  # of all that the first round trained; with its predictions, a later one takes under a third of the time
@@ -88,6 +91,7 @@ def learn(project: Project, prepared: Prepared, afresh: bool, started: float, de
             log.info(f"Round {len(rounds) + 1} starts afresh, because {why_afresh}.")
         new = train_with_baseline(cases, request, key, started, device)
 
+    _remove_abandoned(project)
     compared = None
     if last and last.is_comparable:
         compared = compare_models(last.model, Model(new, device=device.type), prepared, cases.labeled, last.unseen)
@@ -199,6 +203,15 @@ def _continue(
     path = Workspace(prepared.workspace).run_folder(f"{prepared.name}-{digest(key, request.name(cases))[:8]}")
     deadline = Deadline(started, len(prepared.cases) + len(cases.labeled))
     return fit(cases, request, path, device, deadline=deadline, evidence=last.evidence())
+
+
+def _remove_abandoned(project: Project) -> None:
+    """Rounds that were stopped and then overtaken. Their checkpoints would keep unused arrays in the workspace."""
+    store = Workspace(project.workspace)
+    for name in store.unfinished_runs():
+        if re.fullmatch(rf"{re.escape(project.dataset)}-[0-9a-f]{{8}}", name):
+            with suppress(SemisegError), locked(folder := store.run_folder(name), wait=False):
+                shutil.rmtree(RunFolder(folder).work)
 
 
 def _deliver(folder: Path, target: Path, rounds: list[Round]) -> None:

@@ -106,6 +106,8 @@ def _run(project: Project, afresh: bool, started: float, device: str | None) -> 
     from semiseg.jobs.rounds import learn
 
     delivered = learn(project, prepared, afresh, started, choose_device(device))
+    accepted = {receipt.case for receipt in all_receipts(project.reviewed)}  # also while it trained
+    unlabeled = [source for source in unlabeled if source.name not in accepted]
     model, names = Model(delivered, device=device), {source.name for source in unlabeled}
     set_aside = retire_masks(project.masks, lambda case: case not in names)
     options = OutputOptions(dicom_seg=project.dicom_seg, rtstruct=project.rtstruct, for_review=True)

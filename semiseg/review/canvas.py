@@ -59,7 +59,7 @@ class Canvas:
         for layer in self.layers:
             if list(layer.scale) != view.spacing[flat:]:
                 layer.scale = view.spacing[flat:]
-        self.labels._reset_history()  # or undo would paint the last case's strokes into this one
+        self._forget_strokes()
         self.set_colours(colours)
         self.viewer.layers.selection.active = self.labels
         self._frame(view, mask)
@@ -72,13 +72,11 @@ class Canvas:
             self.labels.colormap = label_colormap() if is_numbered else DirectLabelColormap(color_dict=table)
             self.labels.metadata["colours"] = wanted
 
-    def take_over(self) -> None:
-        self.viewer.fit_to_view()
-        self.focus()
-
-    def focus(self) -> None:
-        """napari's own keys work only then."""
-        self.viewer.window._qt_viewer.setFocus()
+    def _forget_strokes(self) -> None:
+        """Or undo would paint the last case's into this one. A layer forgets them, and its tool, when it is locked."""
+        tool = self.labels.mode
+        self.labels.editable = False
+        self.labels.editable, self.labels.mode = True, tool
 
     def _make_layers(self, view: semiseg.View, arrays: list[np.ndarray]) -> None:
         viewer, (*images, doubt, mask) = self.viewer, arrays

@@ -8,6 +8,7 @@ from typing import Any
 import napari
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtGui import QColor, QHideEvent, QIcon, QKeySequence, QPixmap, QShortcut, QShowEvent
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import (
     QGridLayout,
     QLabel,
@@ -26,6 +27,7 @@ from semiseg.review.learner import Learner
 
 _FLAGGED, _DONE = QColor("#f0a050"), QColor("#8a9099")
 _LEARN_KEY, _LEARN, _CANCEL = "Shift+L", "Learn (Shift+L)", "Cancel (Shift+L)"
+_NOTHING_DRAWN = "Nothing is drawn. If there is nothing to draw in this scan, accept it again."
 _KEEP_SECONDS = 30  # so that a crash costs little
 _SETTLING_MS = 200  # until the window has made room for the panel
 _LOOK_SECONDS = 1  # a key pressed sooner after a refresh was meant for the mask before it
@@ -147,6 +149,9 @@ class Panel(QWidget):
             self.next()
             return
         following, mask = self._following("to review"), self.canvas.mask
+        if not mask.any() and self._entry().quality is None and self.message.text() != _NOTHING_DRAWN:
+            self._say(_NOTHING_DRAWN)
+            return
         saved = self.review.save(self.name, mask)
         self.canvas.view = None  # so that it is not kept as unsaved
         said = f"{saved.case} is now a label{', with nothing drawn' * (not mask.any())}."
@@ -182,7 +187,16 @@ class Panel(QWidget):
             self.canvas.doubt.visible = not self.canvas.doubt.visible
 
     def showEvent(self, event: QShowEvent) -> None:
-        QTimer.singleShot(_SETTLING_MS, self.canvas.take_over)
+        QTimer.singleShot(_SETTLING_MS, self._settle)
+
+    def _settle(self) -> None:
+        self.canvas.viewer.fit_to_view()
+        self._focus_canvas()
+
+    def _focus_canvas(self) -> None:
+        """napari's own keys work only then."""
+        if canvas := self.window().findChild(QOpenGLWidget):
+            canvas.setFocus()
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._guarded(self._keep_changes)()
@@ -242,7 +256,7 @@ class Panel(QWidget):
     def _add_class(self) -> None:
         self.review.add_class(self.new_class.text())
         self.new_class.clear()
-        self.canvas.focus()
+        self._focus_canvas()
         self._list_classes()
         self.classes.setCurrentRow(self.classes.count() - 1)
         if self.name:

@@ -101,3 +101,20 @@ def test_a_cancelled_round_is_saved_and_continued(project, no_report):
     with semiseg.watched(seen.append):
         assert len(semiseg.run(output="out").rounds) == 2
     assert steps() == list(range(1, 31))
+
+
+def test_a_round_leaves_nothing_of_a_stopped_one_or_of_a_case_accepted_meanwhile(project, no_report):
+    label("scan01")
+    seen = []
+    with semiseg.watched(seen.append, lambda: "Training" in str(seen)), pytest.raises(semiseg.Interrupted):
+        semiseg.run(output="out")
+    assert list(Path("semiseg-workspace/runs").glob("*.unfinished"))
+
+    def accept(status):
+        if (status.phase, status.done) == ("Training", 1):
+            assert semiseg.accept("out", "scan02").saved
+
+    with semiseg.watched(accept):
+        rows = semiseg.run(output="out", steps=2).masks.rows
+    assert len(rows) == 3 and not Path("out/masks/scan02.nii.gz").exists()
+    assert not list(Path("semiseg-workspace/runs").glob("*.unfinished"))

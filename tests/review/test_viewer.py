@@ -97,11 +97,15 @@ def test_the_loop_with_keys_and_a_brush(screen, viewer):
     wait_for(lambda: tinted(RED, GREEN + BLUE)[160, 50])
     wait_for(lambda: screen.xdotool("mousemove", 440, 191, "mousemove", 440, 190) or tinted(RED, GREEN + BLUE)[160, 80])
     screen.xdotool("mouseup", 1)
+    screen.xdotool("mousemove", 380, 260, "click", 1)
+    wait_for(lambda: tinted(RED, GREEN + BLUE)[230, 45])
+    screen.press("ctrl+z", until=lambda: not tinted(RED, GREEN + BLUE)[230, 45])
+    screen.xdotool("mousemove", 440, 190)
     screen.press("s", until=third)
     painted = np.argwhere(voxels(f"labels/{second}.nii.gz") != drafts[second])
     assert len({*painted[:, 0]}) == 1 and painted[:, 1:].max() < 10  # anterior and right, as the screen's top left
 
-    screen.xdotool("key", "ctrl+z")  # there is nothing to undo in this case
+    screen.xdotool("key", "ctrl+shift+z")  # the last case's stroke is not there to be redone
     screen.press("k", until=f"{fourth} – 2 to review, 1 skipped, 3 labelled")
     screen.xdotool("click", 1)
     wait_for(lambda: tinted(RED, GREEN + BLUE)[160, 105])
