@@ -21,7 +21,7 @@ from semiseg.review.panel import Panel
 from semiseg.review.plugin import open_viewer
 
 app = typer.Typer()
-SMALL = ["--set=patch=64", "--set=width=8", "--set=max_width=32"]
+SMALL = ["--set=patch=64", "--set=width=8", "--set=max_width=32", "--set=trials=false"]
 
 
 def run(folder: Path, *options: str) -> None:

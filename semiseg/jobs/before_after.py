@@ -9,7 +9,7 @@ from semiseg.records.plans import HeldOut
 from semiseg.records.rounds import BeforeAfter
 
 _NOISE = 0.02  # in Dice: a smaller loss may be chance
-_FORGOTTEN = 0.1  # no gain on new labels makes up for such a loss on the earlier ones
+_FORGOTTEN = 0.25  # no gain on new labels makes up for this; a smaller loss may only undo memorising
 _MOST_SCANS = 20  # of each kind
 
 
@@ -35,7 +35,7 @@ def compare_models(
     """On the test patients if there are any, or else on the labels that both models learned from.
 
     `unseen` are the old model's scores on new labels. Those favour it where they began as its masks, and favour the
-    new model, which has learned them, so they only excuse a small loss on the others.
+    new model, which has learned them, so they can only excuse a loss on the others.
     """
 
     def both(cases: list[Case]) -> tuple[float, float]:

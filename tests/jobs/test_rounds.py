@@ -10,9 +10,12 @@ import pytest
 from helpers.runs import TINY, same_weights, weights_of
 
 import semiseg
+from semiseg.datasets.cases import Case
 from semiseg.datasets.phantom import write_phantoms
 from semiseg.images.io import read_scan, write_voxels
 from semiseg.images.types import Source
+from semiseg.jobs import before_after
+from semiseg.planners.prepared import Prepared
 from semiseg.reports.rounds import describe_outcome
 
 
@@ -50,6 +53,25 @@ def test_a_worse_model_is_not_delivered(project, no_report):
     assert "is worse, so the last one is kept" in describe_outcome(latest)
     assert same_weights(weights, weights_of("out/model")) and masks == Path("out/masks/scan03.nii.gz").read_bytes()
     assert not same_weights(weights, weights_of(Path("semiseg-workspace/runs", latest.run)))
+
+
+@pytest.mark.parametrize(
+    "after, reserved, is_worse",
+    [
+        ({"old": 0.89, "new": 0.3}, [], False),
+        ({"old": 0.8, "new": 0.45}, [], True),
+        ({"old": 0.8, "new": 0.8}, [], False),
+        ({"old": 0.6, "new": 0.95}, [], True),
+        ({"old": 0.95, "new": 0.95, "test": 0.65}, ["test"], True),
+    ],
+)
+def test_what_counts_as_worse(monkeypatch, after, reserved, is_worse):
+    before = {"old": 0.9, "new": 0.4, "test": 0.7}
+    cases = {name: Case(name, name, None, masks=(name,)) for name in before}
+    prepared = Prepared(Path(), None, None, list(cases.values()), {}, {}, {}, {}, reserved=reserved)
+    monkeypatch.setattr(before_after, "dice_by_case", lambda model, _, own, __: {x.name: model[x.name] for x in own})
+    compared = before_after.compare_models(before, after, prepared, [cases["old"], cases["new"]], {"new": 0.4})
+    assert compared.is_worse == is_worse
 
 
 def test_a_model_that_knows_a_test_patient_is_neither_continued_nor_kept(project, no_report):

@@ -63,7 +63,8 @@ def screen():
 
 @pytest.fixture
 def viewer(screen, project):
-    with subprocess.Popen(command("review", "out"), env=screen.environment, stderr=Path("log").open("w")) as process:
+    arguments = command("review", "out", "--steps", 60)
+    with subprocess.Popen(arguments, env=screen.environment, stderr=Path("log").open("w")) as process:
         try:
             wait_for(lambda: screen.title() or process.poll() is not None)
             assert process.poll() is None, Path("log").read_text()
@@ -118,7 +119,7 @@ def test_the_loop_with_keys_and_a_brush(screen, viewer):
     old, shown = Path(f"out/masks/{fifth}.nii.gz").read_bytes(), screen.pixels()
     screen.press("shift+l", until=lambda: len(read_rounds(Path("out/model"))) == 2)
     wait_for(lambda: Path(f"out/masks/{fifth}.nii.gz").read_bytes() != old and (screen.pixels() != shown)[200:].any())
-    assert read_rounds(Path("out/model"))[-1].labeled_scans == 3
+    assert read_rounds(Path("out/model"))[-1].steps == 60
     screen.xdotool("click", 1)
     wait_for(lambda: tinted(RED, GREEN + BLUE)[160, 105])
     screen.press("ctrl+w", until=lambda: viewer.poll() is not None)
