@@ -170,7 +170,7 @@ def preprocess(prepared: Prepared, configuration: str) -> None:
 def _remove_unused(prepared: Prepared) -> None:
     configurations = prepared.plans["configurations"]
     used = {path for name in configurations for case in prepared.cases for path in prepared.paths(case, name)}
-    used |= {prepared.tokens_path(case, "2d") for case in prepared.cases}
+    used |= {prepared.tokens_path(case) for case in prepared.cases}
     for path in {*prepared.folder.glob("*/*.b2nd"), *prepared.folder.rglob(f"{PARTIAL}*")} - used:
         path.unlink()
 

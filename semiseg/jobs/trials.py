@@ -98,7 +98,8 @@ class Trial:
         """With an `earlier` trial's pretrained features, and if it `continues`, from that trial's weights."""
         cases, device, weights = self.cases, self.device, []
         dice: list[float] = []
-        data = training_data(cases, self.plans, device, earlier.weights[0] if earlier else None)
+        unvalidated = replace(cases, roles=replace(cases.roles, val=[], test=cases.roles.val + cases.roles.test))
+        data = training_data(unvalidated, self.plans, device, earlier.weights[0] if earlier else None)
         volumes = {case: replace(own, image=cache(own.image)) for case, own in zip(cases.labeled, data.labeled)}
         # Labelled scans may stand in for unlabelled ones, but a held-out one may not.
         others = [own for case, own in zip(cases.unlabeled, data.unlabeled) if case not in volumes]

@@ -71,9 +71,9 @@ class Prepared:
         image, mask = self.image_path(case, configuration), self.fingerprints[case.name].mask
         return image.with_name(f"{digest(image.name, mask and mask.digest, self.origin.undrawn)}_seg.b2nd")
 
-    def tokens_path(self, case: Case, configuration: str) -> Path:
+    def tokens_path(self, case: Case) -> Path:
         """Where the first run with pretrained features leaves them."""
-        image = self.image_path(case, configuration)
+        image = self.image_path(case, "2d")
         return image.with_stem(f"{image.stem}_dinov2")
 
     def paths(self, case: Case, configuration: str) -> list[Path]:

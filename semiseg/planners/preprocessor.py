@@ -37,7 +37,10 @@ class Preprocessor:
     def __init__(self, plans: dict[str, Any], configuration: str) -> None:
         self.plans, self.plan = plans, plans["configurations"][configuration]
         self.of_pictures = plans["image_reader_writer"] != "SimpleITKIOWithReorient"
-        self.has_window = "CTNormalization" in self.plan["normalization_schemes"]
+
+    @property
+    def ct_window(self) -> dict[str, Any]:
+        return self.plans["foreground_intensity_properties_per_channel"]
 
     def place(self, scan: Scan) -> Placement:
         orientation = Orientation.slices_first(scan.grid, self.plans["transpose_forward"][0])
@@ -83,8 +86,7 @@ class Preprocessor:
         """Normalise CT channels in place. Their window comes from a run's labels, so it is never stored in the data."""
         for channel, scheme in enumerate(self.plan["normalization_schemes"]):
             if scheme == "CTNormalization":
-                statistics = self.plans["foreground_intensity_properties_per_channel"][str(channel)]
-                schemes.CTNormalization(False, statistics).run(image[channel])
+                schemes.CTNormalization(False, self.ct_window[str(channel)]).run(image[channel])
         return image
 
     def labels(self, indices: np.ndarray, placement: Placement) -> np.ndarray:

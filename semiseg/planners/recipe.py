@@ -78,8 +78,8 @@ def step_bytes(size: RunSize, dimensions: int, classes: int, dtype: torch.dtype)
 def describe_job(dimensions: int, classes: int = 1, pictures: bool = False) -> str:
     size = plan_size(device := choose_device(), dimensions, classes, pictures)
     return (
-        f"On this machine ({device.type.upper()}) a run has up to {size.steps} steps of {size.labeled_batch} labelled + "
-        f"{size.unlabeled_batch} unlabelled patches of up to {'x'.join([str(size.patch)] * dimensions)} voxels."
+        f"On this machine ({device.type.upper()}) a run has up to {size.steps} steps of {size.labeled_batch} labelled "
+        f"+ {size.unlabeled_batch} unlabelled patches of up to {'x'.join([str(size.patch)] * dimensions)} voxels."
     )
 
 

@@ -1,12 +1,14 @@
 """The pretrained features of a run's scans. The backbone's tokens are kept with the dataset, for every later run."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from semiseg.datasets.cases import Case
+from semiseg.files import digest
 from semiseg.networks.backbone import Backbone, as_pictures, has_backbone, pretrained
 from semiseg.planners.prepared import open_array, save_array
 from semiseg.planners.preprocessor import Preprocessor
@@ -27,14 +29,20 @@ class Features:
         self.backbone = Backbone(plans.feature_channels, earlier or pretrained(), device)
         if not earlier:
             sample = list(dict.fromkeys([*cases.labeled[: _FITTED_SCANS // 2], *cases.unlabeled]))[:_FITTED_SCANS]
-            self.backbone.fit(map(self.tokens, tracked(sample, "Computing pretrained features", len(sample))))
+            self.compute(sample)
+            self.backbone.fit(map(self.tokens, sample))
+
+    def compute(self, cases: list[Case]) -> None:
+        """Before training: the thread that loads scans has one core, and must not disturb a graph's capture."""
+        missing = [case for case in dict.fromkeys(cases) if not self._path(case).exists()]
+        for case in tracked(missing, "Computing pretrained features", len(missing)):
+            image = self.preprocessor.window(self.cases.stored_image(case))
+            save_array(self._path(case), self.backbone.tokens(as_pictures(image, self.cases.stored_spacing(case))))
 
     def tokens(self, case: Case) -> np.ndarray:
-        path = self.cases.prepared.tokens_path(case, self.cases.configuration)
-        if path.exists():
-            return open_array(path)[:]
-        image = self.preprocessor.window(self.cases.stored_image(case))
-        tokens = self.backbone.tokens(as_pictures(image, self.cases.stored_spacing(case)))
-        if not self.preprocessor.has_window:  # which differs from run to run
-            save_array(path, tokens)
-        return tokens
+        return open_array(self._path(case))[:]
+
+    def _path(self, case: Case) -> Path:
+        """A CT's window comes from the run's labels."""
+        path, window = self.cases.prepared.tokens_path(case), self.preprocessor.ct_window
+        return path.with_stem(f"{path.stem}_{digest(window)[:8]}") if any(window.values()) else path

@@ -47,8 +47,11 @@ def training_data(
     """`earlier` are the weights that the run starts from. `most` limits the volumes of each kind."""
     preprocessor = Preprocessor(plans.stock, plans.configuration)
     features = Features(cases, plans, device, earlier) if plans.feature_channels else None
+    labeled, unlabeled, validation = cases.labeled[:most], used_unlabeled(cases, plans)[:most], cases.validation[:most]
+    if features:
+        features.compute(labeled + unlabeled + validation)
 
-    def volume(case: Case, labeled: bool) -> Volume:
+    def volume(case: Case, with_labels: bool) -> Volume:
         stored, spacing = cases.stored_shape(case)[1:], cases.stored_spacing(case)
         shape, thick = resampled_shape(stored, spacing, plans.spacing), has_thick_slices(spacing)
 
@@ -60,12 +63,12 @@ def training_data(
             (len(plans.channels) + plans.feature_channels, *shape),
             float(np.prod(np.multiply(stored, spacing) / shape)),
             image,
-            (lambda: resample_labels(cases.stored_labels(case), shape, thick)) if labeled else None,
+            (lambda: resample_labels(cases.stored_labels(case), shape, thick)) if with_labels else None,
         )
 
     return TrainingData(
-        [volume(case, labeled=True) for case in cases.labeled[:most]],
-        [volume(case, labeled=False) for case in used_unlabeled(cases, plans)[:most]],
-        [volume(case, labeled=True) for case in cases.validation[:most]],
+        [volume(case, with_labels=True) for case in labeled],
+        [volume(case, with_labels=False) for case in unlabeled],
+        [volume(case, with_labels=True) for case in validation],
         features.backbone.weights() if features else {},
     )
