@@ -82,7 +82,7 @@ def test_demo_runs_from_a_wheel():
 
 def test_packages_import_only_from_those_above():
     order = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/internals.md").read_text("utf-8"), re.MULTILINE)
-    assert len(order) == 14
+    assert len(order) == 15
     for index, package in enumerate(order):
         source = "".join(path.read_text("utf-8") for path in (ROOT / "semiseg" / package).glob("*.py"))
         assert not set(re.findall(r"from semiseg\.(\w+)", source)) & set(order[index + 1 :]), package
