@@ -45,25 +45,28 @@ def full_range(image: np.ndarray) -> Window:
 
 
 def ct_window(image: np.ndarray, indices: np.ndarray, is_ct: bool) -> Window | None:
-    """The usual window that suits most classes, or None for a volume that is no CT."""
+    """The usual window that suits the classes, or None for a volume that is no CT."""
     if not (is_ct or _has_offset(image)):
         return None
     offset, votes = _STORED_OFFSET * _has_offset(image), Counter[Window]()
     for index, box in enumerate(find_objects(indices), 1):
         if box:
             box = tuple(slice(max(part.start - _AROUND, 0), part.stop + _AROUND) for part in box)
-            near = maximum_filter(indices[box] == index, (1, 2 * _AROUND + 1, 2 * _AROUND + 1))
-            votes[_narrowest(image[box][near].astype(np.float32) - offset)] += 1
-    chosen = max(votes, key=lambda window: (votes[window], window == SOFT_TISSUE), default=SOFT_TISSUE)
+            inside = indices[box] == index
+            near = maximum_filter(inside, (1, 2 * _AROUND + 1, 2 * _AROUND + 1))
+            votes[_narrowest(*(image[box][part].astype(np.float32) - offset for part in (inside, near)))] += 1
+    # Bone and air still show in the window for soft tissue, and organs do not show in theirs.
+    chosen = max(votes, key=lambda window: (window == SOFT_TISSUE, votes[window]), default=SOFT_TISSUE)
     return Window(chosen.level + offset, chosen.width)
 
 
-def _narrowest(hounsfield: np.ndarray) -> Window:
-    if BRAIN.share_of(hounsfield) > 0.95:
+def _narrowest(inside: np.ndarray, near: np.ndarray) -> Window:
+    """From the Hounsfield units of a structure, and of that with what is beside it."""
+    if BRAIN.share_of(near) > 0.95:
         return BRAIN
-    if SOFT_TISSUE.share_of(hounsfield) > 0.75:
+    if SOFT_TISSUE.share_of(inside) > 0.75:
         return SOFT_TISSUE
-    return max((BONE, LUNG), key=lambda window: window.share_of(hounsfield))
+    return max((BONE, LUNG), key=lambda window: window.share_of(inside))
 
 
 def _has_offset(image: np.ndarray) -> bool:

@@ -59,6 +59,12 @@ def test_a_ct_has_a_window_that_shows_the_structure(offset, structure, around, l
     assert pixels(shown)[44, 44] - pixels(shown)[36, 36] > least and "width" in shown.note
 
 
+def test_an_organ_among_bones_is_shown_as_soft_tissue():
+    voxels, mask = np.full((3, 32, 32), 900), np.zeros((3, 32, 32), np.uint8)
+    voxels[:, 4:7, 4:7], mask[:, 4:7, 4:7], mask[:, 12:18], mask[:, 22:28] = 35, 1, 2, 3
+    assert stack(volume(voxels), mask, None, ["CT"]).note == "level 40, width 400"
+
+
 def test_a_picture_keeps_its_colour():
     voxels = np.broadcast_to(np.array([200, 90, 30], np.uint8)[:, None, None, None], (3, 1, 16, 24))
     shown = stack(Scan(voxels, Grid.unplaced((1, 16, 24))), np.zeros((1, 16, 24), np.uint8), None, list("RGB"))
