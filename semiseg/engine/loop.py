@@ -31,6 +31,7 @@ from semiseg.progress import is_cancelled
 from semiseg.records.checkpoint import Checkpoint, Stage
 from semiseg.records.history import Epoch
 from semiseg.records.plans import Plans
+from semiseg.records.settings import Settings
 from semiseg.sampling.batches import Batches
 from semiseg.sampling.loading import TrainingData
 from semiseg.sampling.prior import ForegroundPrior
@@ -67,12 +68,16 @@ class Loop(nnUNetTrainer):
         self._attach(plans, data, weights)
         return self
 
+    @classmethod
+    def uses_unlabeled(cls, settings: Settings) -> bool:
+        return bool(cls.unlabeled_draws)
+
     def _attach(self, plans: Plans, data: TrainingData, weights: dict[str, Tensor] | None) -> None:
         self.plans, self.settings, self.initial_weights = plans, plans.info.settings, weights
         self.frozen_weights = data.frozen_weights
         self.heads, self.dtype = LabelSpace.of(plans.info), compute_dtype(self.device)
         self.schedule = plan_schedule(self.settings)
-        self.batches = Batches(data, plans, self.unlabeled_draws, self.device)
+        self.batches = Batches(data, plans, self.unlabeled_draws * self.uses_unlabeled(self.settings), self.device)
         self.prior = ForegroundPrior(self.batches.unlabeled, plans.info) if self.batches.unlabeled else None
         self.stepper = Stepper(self.whole_step, self.state, self.batches, plans.info)
         self.rate, self.progress, self.done = self.stepper.rate, self.stepper.progress, self.stepper.done

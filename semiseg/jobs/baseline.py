@@ -56,11 +56,12 @@ def train_with_baseline(cases: TrainingSet, request: Request, key: str, started:
     if not plan.folds:
         return fit(cases, request, folder, device, deadline=deadline)
 
-    requests = [request, with_method(request, BASELINE)]
+    is_doubted = bool(request.choices and request.choices.self_training == "none")
+    requests = [_self_training(request), with_method(request, BASELINE)]
     folds = [_train_folds(unplanned, each, plan, comparisons, device) for each in requests]
     rows = [[row for fold in each for row in fold.scores("val").rows] for each in folds]
     classes = compare(*rows)
-    winner = int(classes[MEAN].verdict == "loss")
+    winner = int(classes[MEAN].verdict != "gain" if is_doubted else classes[MEAN].verdict == "loss")
     models = {case: str(fold.folder.absolute()) for fold in folds[winner] for case in fold.scores("val").by_case()}
     spent = sum(fold.record.seconds for each in folds for fold in each)  # also before a stop
     scans += min(len(models), MOST_SCORED)  # which the report predicts again
@@ -90,6 +91,13 @@ def drawn_patients(cases: TrainingSet) -> list[str]:
     return [patient for patient in cases.roles.labeled if patient in drawn]
 
 
+def _self_training(request: Request) -> Request:
+    """Gently, where the planner would not at all: the comparison is longer than a trial, and may show a gain."""
+    if request.choices and request.choices.self_training == "none":
+        return replace(request, choices=replace(request.choices, self_training="gentle"))
+    return request
+
+
 def _train_folds(
     cases: TrainingSet, request: Request, plan: ComparisonPlan, folder: Path, device: torch.device
 ) -> list[Run]:
@@ -99,8 +107,8 @@ def _train_folds(
     cases = replace(cases, prepared=replace(cases.prepared, cases=kept))
     for number, held_out in enumerate(plan.folds):
         roles = Roles([patient for patient in cases.roles.labeled if patient not in held_out], held_out, [])
-        planned = with_choices(replace(cases, roles=roles), request, device, logging.DEBUG)
-        runs.append(fit(*planned, folder / f"{request.method.__name__}-{number}", device))
+        own, planned = with_choices(replace(cases, roles=roles), request, device, logging.DEBUG)
+        runs.append(fit(own, _self_training(planned), folder / f"{request.method.__name__}-{number}", device))
     return runs
 
 

@@ -31,6 +31,7 @@ _USUAL_COST = 9  # of all trials, in the steps of one
 _TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 50
 _FEWEST_GUIDED_STEPS = 200  # a shorter run is over before the features are computed
 _LEARNED = 0.3  # Dice; below it, a difference says little
+_MATURE = 0.6
 _MARGIN = 0.02  # in Dice: small gains do not carry over from a short run to a long one
 _MARGIN_WITHIN_PATIENT = 0.05
 _OTHER_SCALE = 1.4  # a spacing that differs by less is not worth a trial
@@ -93,7 +94,7 @@ class _Chooser:
         has_features = "backbone" not in given and self._has_features()
         safe = {"backbone": "dinov2"} if has_features and cases.prepared.has_only_pictures else {}
         safe |= {"mirror": "pose"} if "mirror" not in given and cases.fixed_axes else {}
-        self.best = replace(self.best, settings=safe, self_training="gentle" if cases.dimensions == 3 else "full")
+        self.best = replace(self.best, settings=safe, self_training="none" if cases.dimensions == 3 else "full")
         self.budget = _SHARE * self._run_steps() / (1 if self.request.minutes else 1 - _SHARE)
         shortest = max(_TRIAL_STEPS[0], _STEPS_PER_CLASS * len(cases.classes))
         self.steps = max(shortest, min(int(self.budget / _USUAL_COST), _TRIAL_STEPS[1]))
@@ -114,7 +115,10 @@ class _Chooser:
         if "mirror" in safe:
             self._ask("Mirroring", "not against the pose that all scans share", {"free": self._with(mirror="auto")})
         self.budget += reserved
-        self._ask_self_training()
+        if self.best.self_training == "none":
+            self._ask_to_self_train()
+        else:
+            self._ask_to_self_train_less()
         return replace(self.best, reasons=self.reasons, seconds=time.monotonic() - started)
 
     def _has_features(self) -> bool:
@@ -181,22 +185,30 @@ class _Chooser:
         if others:
             self._explain(question, answer, safe, scores)
 
-    def _ask_self_training(self) -> None:
-        """Each fold goes on from its labelled-only weights, more gently for as long as that clearly harms it."""
-        levels, safe = list(find_trainer(DEFAULT).self_training), self.best.self_training
+    def _ask_to_self_train(self) -> None:
+        """Each fold goes on from its labelled-only weights. If those are immature, any further steps would help."""
+        gentle, scores = replace(self.best, self_training="gentle"), {}
+        if (result := self._tried(self._trial(gentle, DEFAULT), continues=True)) and self.result:
+            scores = {"none": self.result.dice.mean(), "gentle": result.dice.mean()}
+            if scores["none"] > _MATURE and self._is_clearly_better(result, self.result):
+                self.best = gentle
+        self._explain(f"Self-training in {DEFAULT}", self.best.self_training, "none", scores)
+
+    def _ask_to_self_train_less(self) -> None:
+        """The same, but more gently for as long as it clearly does harm."""
         scores: dict[str, float] = {}
-        for level, gentler in itertools.pairwise(levels[levels.index(safe) :]):
+        for level, gentler in itertools.pairwise(find_trainer(DEFAULT).self_training):
             if not (result := self._tried(self._trial(self.best, DEFAULT), continues=True)) or not self.result:
                 break
             scores |= {"none": self.result.dice.mean(), level: result.dice.mean()}
             if not self._is_clearly_better(self.result, result):
                 break
             self.best = replace(self.best, self_training=gentler)
-        self._explain(f"Self-training in {DEFAULT}", self.best.self_training, safe, scores)
+        self._explain(f"Self-training in {DEFAULT}", self.best.self_training, "full", scores)
 
     def _explain(self, question: str, answer: str, safe: str, scores: dict[str, float]) -> None:
         listed = "; ".join(f"{name} {100 * dice:.1f}" for name, dice in scores.items())
-        why = "a trial clearly favoured it" if answer != safe else "no trial was clearly better"
+        why = "the trials went against the safe answer" if answer != safe else "no trial was clearly better"
         reason = f"{why} (Dice: {listed})" if scores else "that is the safest, and there is no time for a trial"
         self.reasons.append(f"{question}: {answer}, because {reason}.")
 

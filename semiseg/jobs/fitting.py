@@ -98,7 +98,8 @@ def _train(
     def attempt(settings: Settings) -> tuple[Plans, Outcome]:
         plans, weights = request.plans(cases, settings), request.weights
         loading = time.monotonic()
-        trainer = request.method.create(plans, training_data(cases, plans, device, weights), device, weights)
+        data = training_data(cases, plans, device, weights, with_unlabeled=request.method.uses_unlabeled(settings))
+        trainer = request.method.create(plans, data, device, weights)
         if not distributed.rank():
             folder.start(replace(started, settings=settings))
             log.info(_announce(cases, request, plans, device))
@@ -112,7 +113,8 @@ def _train(
 
 
 def _announce(cases: TrainingSet, request: Request, plans: Plans, device: torch.device) -> str:
-    settings, uses_unlabeled = plans.info.settings, bool(request.method.unlabeled_draws)
+    settings = plans.info.settings
+    uses_unlabeled = request.method.uses_unlabeled(settings)
     batch = f"{settings.labeled_batch}" + f" + {settings.unlabeled_batch}" * uses_unlabeled
     scans = f"{len(cases.labeled)} labelled" + f" and {len(used_unlabeled(cases, plans))} unlabelled" * uses_unlabeled
     return (
@@ -142,7 +144,7 @@ def _record(
         settings=info.settings,
         patients=cases.roles,
         labeled_scans=len(cases.labeled),
-        unlabeled_scans=len(used_unlabeled(cases, scored.plans)) * bool(request.method.unlabeled_draws),
+        unlabeled_scans=len(used_unlabeled(cases, scored.plans)) * request.method.uses_unlabeled(info.settings),
         hidden_labels=sorted(case.name for case in {*cases.unlabeled} - {*cases.labeled} if case.masks),
         device=describe(device),
         seconds=outcome.seconds,

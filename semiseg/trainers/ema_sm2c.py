@@ -1,6 +1,7 @@
 from torch import Tensor
 
 from semiseg.perturbations.patches import Patches
+from semiseg.records.settings import Settings
 from semiseg.trainers.base import Losses
 from semiseg.trainers.mixing import MixingTrainer
 from semiseg.trainers.options import PAPER
@@ -23,9 +24,11 @@ class EMASM2C(MixingTrainer):
         "none": {"consistency": 0.0},
     }
 
+    @classmethod
+    def uses_unlabeled(cls, settings: Settings) -> bool:
+        return settings["consistency"] > 0
+
     def losses(self, labeled: Patches, unlabeled: Tensor) -> Losses:
-        if not self.settings["consistency"]:
-            return self.labeled_losses(labeled)
         teacher = self.predict(self.network, unlabeled)
         mixed = self.mixed(self.pseudo_label(unlabeled, teacher, self.settings["threshold"]))
         if mixed.image.shape[1:] == labeled.image.shape[1:]:

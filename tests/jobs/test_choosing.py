@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers.anatomy import ball, write
-from helpers.runs import TINY, Setup, device, prepare_phantoms, train
+from helpers.runs import TINY, Setup, device, prepare_phantoms, same_weights, train, weights_of
 
 from semiseg.errors import SemisegError
 from semiseg.images.types import UNKNOWN
@@ -51,6 +51,21 @@ def test_harmful_self_training_is_made_gentler_and_then_stopped(tmp_path, judge)
     assert request.settings(cases, device())["consistency"] == 0
     assert "none 80.0; full 60.0; gentle 60.0" in request.choices.reasons[-1]
     assert replace(request, given={"threshold": 0.5}).settings(cases, device())["consistency"] == 1
+
+
+@pytest.mark.parametrize("before, after, level", [(0.8, 0.81, "none"), (0.2, 0.5, "none"), (0.7, 0.8, "gentle")])
+def test_3d_self_trains_only_if_a_mature_trial_gains(tmp_path, judge, before, after, level):
+    judge(lambda trial: after if self_trains(trial) else before)
+    prepared = prepare_phantoms(tmp_path, shape=(16, 20, 20), spacing=(2.0, 1.5, 1.5))
+    assert planned(prepared, patch=16)[1].choices.self_training == level
+
+
+def test_without_self_training_the_default_is_the_supervised_model(volumes):
+    default, supervised = (
+        weights_of(train(volumes, trainer=name, steps=6, labeled=2, settings={"patch": 16}).folder)
+        for name in ("EMASM2C", "Supervised")
+    )
+    assert same_weights(default, supervised)
 
 
 @pytest.mark.parametrize("gain, configuration", [(0.01, "3d_fullres"), (0.1, "2d")])
