@@ -52,7 +52,14 @@ def test_the_commands_for_the_papers_tables_are_valid(monkeypatch, stacks):
 def test_slurm_script_saves_and_requeues(stacks):
     (script,) = blocks("clusters.md", "bash")
     arguments = shlex.join(
-        ["P", "--name=slurm", "--steps=100000", *TINY_ARGUMENTS, f"--workspace={workspace_of(stacks)}"]
+        [
+            "P",
+            "--name=slurm",
+            "--steps=100000",
+            "--set=trials=false",
+            *TINY_ARGUMENTS,
+            f"--workspace={workspace_of(stacks)}",
+        ]
     )
     script = re.sub(r"semiseg train .* --resume", f"{sys.executable} -m semiseg train {arguments} --resume", script)
     script = 'scontrol() { echo "$@" > requeued; }\n' + script

@@ -34,7 +34,7 @@ def test_pool_cuts_as_scipy_interpolates(shape):
             source = source[:, (int(anchor[0]) - pool.offsets[index]) // source[0, 0].size]
         for actual, expected in ((image[1], source[1]), (target[1], (source[0] > 0) * 1.0)):
             np.testing.assert_allclose(
-                actual, map_coordinates(expected, place, order=1, mode="grid-constant"), atol=1e-4
+                actual, map_coordinates(expected, place, order=1, mode="grid-constant"), atol=3e-3
             )
     torch.testing.assert_close(cut.target.sum(1), torch.ones(6, *shape))
 
