@@ -28,8 +28,10 @@ from semiseg.trainers import DEFAULT, find_trainer
 log = logging.getLogger(__name__)
 _SHARE = 0.25  # of the time for trials and run together
 _USUAL_COST = 9  # of all trials, in the steps of one
-_TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 50
+_TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 100  # for each class after the first
 _FEWEST_GUIDED_STEPS = 200  # a shorter run is over before the features are computed
+_FEWEST_GUIDED_PIXELS = 96**2  # in a smaller picture, a token would hold little but its own position
+_SOLVED = 0.95  # Dice; features have nothing to add, and can tie an object to the sizes and places of the labels
 _LEARNED = 0.3  # Dice; below it, a difference says little
 _MATURE = 0.6
 _MARGIN = 0.02  # in Dice: small gains do not carry over from a short run to a long one
@@ -96,14 +98,14 @@ class _Chooser:
         safe |= {"mirror": "pose"} if "mirror" not in given and cases.fixed_axes else {}
         self.best = replace(self.best, settings=safe, self_training="none" if cases.dimensions == 3 else "full")
         self.budget = _SHARE * self._run_steps() / (1 if self.request.minutes else 1 - _SHARE)
-        shortest = max(_TRIAL_STEPS[0], _STEPS_PER_CLASS * len(cases.classes))
+        shortest = max(_TRIAL_STEPS[0], _STEPS_PER_CLASS * (len(cases.classes) - 1))
         self.steps = max(shortest, min(int(self.budget / _USUAL_COST), _TRIAL_STEPS[1]))
         last = 2.2 * STEP_COST * self.steps  # for self-training, which builds on the other answers
         reserved = last * (self.budget > 1.5 * last)
         self.budget -= reserved
 
         if "backbone" in safe:
-            self._ask("Pretrained features", "DINOv2", {"none": self._with(backbone="none")})
+            self._ask("Pretrained features", "DINOv2", {"none": self._with(backbone="none")}, enough=_SOLVED)
         elif has_features:
             self._ask("Pretrained features", "none", {"DINOv2": self._with(backbone="dinov2")})
         if "coarsen" not in given:
@@ -126,6 +128,9 @@ class _Chooser:
         cases, settings = self.cases, self.request.settings(self.cases, self.device)
         is_affordable = cases.prepared.has_only_pictures or self.device.type == "cuda"
         if cases.dimensions == 3 or settings.network == "reference" or not is_affordable:
+            return False
+        if math.prod(cases.prepared.plans["original_median_shape_after_transp"][1:]) < _FEWEST_GUIDED_PIXELS:
+            self.reasons.append("Pretrained features: none, because the images are too small for them.")
             return False
         if self._run_steps() < _FEWEST_GUIDED_STEPS:
             self.reasons.append("Pretrained features: none, because the run is too short for them.")
@@ -174,13 +179,14 @@ class _Chooser:
         margin = _MARGIN if len(self.cases.roles.labeled) > 1 else _MARGIN_WITHIN_PATIENT
         return result.dice.mean() > _LEARNED and gains.mean() > max(margin, gains.std(ddof=1) / len(gains) ** 0.5)
 
-    def _ask(self, question: str, answer: str, others: dict[str, Choices]) -> None:
+    def _ask(self, question: str, answer: str, others: dict[str, Choices], enough: float = math.inf) -> None:
+        """Another answer wins if it is clearly better, or if its Dice is `enough`."""
         safe = answer
         scores: dict[str, float] = {}
         for name, choices in others.items():
             if self.budget > self.steps and (result := self._tried(self._trial(choices))) and self.result:
                 scores |= {answer: self.result.dice.mean(), name: result.dice.mean()}
-                if self._is_clearly_better(result, self.result):
+                if result.dice.mean() >= enough or self._is_clearly_better(result, self.result):
                     answer, self.best, self.result = name, choices, result
         if others:
             self._explain(question, answer, safe, scores)

@@ -86,7 +86,8 @@ class TrainingSet:
         """Those along which the training scans all lie the same way round."""
         sample = list(dict.fromkeys([*self.unlabeled, *self.labeled]))[:_POSE_SCANS]
         images = (self.stored_image(case)[0] for case in tracked(sample, "Comparing the scans' poses", len(sample)))
-        return fixed_axes(images, self.dimensions)
+        labeled = ((self.stored_image(case)[0], self.stored_labels(case)) for case in self.labeled[:_POSE_SCANS])
+        return fixed_axes(images, labeled, self.dimensions)
 
     def digest(self, with_unlabeled: bool) -> str:
         """Changes with any scan or label that training sees. The arrays are named by their content."""

@@ -113,8 +113,23 @@ def test_a_single_scan_is_halved_through_its_foreground(shape):
 def test_a_shared_pose_is_found_and_one_flipped_scan_undoes_it():
     random = np.random.default_rng(0)
     scans = [np.float32(ball((16, 16, 16), (4, 7.5, 11), 4) + random.normal(0, 0.2, (16, 16, 16))) for _ in range(20)]
-    assert fixed_axes(scans, 3) == [0, 2] and fixed_axes(scans[:5], 3) == []
-    assert fixed_axes([*scans, scans[0][::-1].copy()], 3) == [2]
+    elsewhere = [(scans[0], ball((16, 16, 16), 12, 2).astype(np.uint8))]
+    assert fixed_axes(scans, elsewhere, 3) == [0, 2] and fixed_axes(scans[:5], elsewhere, 3) == []
+    assert fixed_axes([*scans, scans[0][::-1].copy()], elsewhere, 3) == [2]
+
+
+def test_objects_that_happen_to_lie_in_one_place_are_no_pose():
+    mask, random = ball((1, 32, 32), (0, 10, 10), 7), np.random.default_rng(0)
+    scans = [np.float32(mask + random.normal(0, 0.1, mask.shape)) for _ in range(20)]
+    assert fixed_axes(scans, [(scan, mask.astype(np.uint8)) for scan in scans[:4]], 2) == []
+
+
+@pytest.mark.parametrize("side, plain, backbone", [(100, 0.9, "dinov2"), (100, 0.96, "none"), (32, 0.5, "none")])
+def test_pictures_get_features_unless_they_are_tiny_or_easy(tmp_path, monkeypatch, judge, side, plain, backbone):
+    monkeypatch.setattr(choosing, "pretrained", dict)
+    judge(lambda trial: 0.97 if trial.plans.feature_channels else plain)
+    cases, request = planned(prepare_phantoms(tmp_path, shape=(1, side, side)))
+    assert request.settings(cases, device()).backbone == backbone
 
 
 def test_without_a_network_training_goes_on_without_features(monkeypatch, judge):
@@ -122,7 +137,7 @@ def test_without_a_network_training_goes_on_without_features(monkeypatch, judge)
         raise SemisegError("DINOv2-small could not be downloaded.")
 
     def picture(seed):
-        mask = ball((1, 32, 32), (0, 10 + seed, 16), 6).astype(np.uint8)
+        mask = ball((1, 100, 100), (0, 30 + seed, 50), 12).astype(np.uint8)
         return np.float32(mask + np.random.default_rng(seed).normal(1, 0.1, mask.shape)), mask
 
     monkeypatch.setattr(choosing, "pretrained", unreachable)

@@ -22,9 +22,7 @@ def test_unlabelled_scans_help_where_they_must():
     prepared, dice = write(scan, LABELED, 10), {}
     images, masks = (np.concatenate(each) for each in zip(*map(scan, range(100, 106))))
     for name in ("EMASM2C", "Supervised"):
-        model = semiseg.Model(
-            train(prepared, trainer=name, steps=200, settings={"learning_rate": 0.01, "backbone": "none"})
-        )
+        model = semiseg.Model(train(prepared, trainer=name, steps=200, settings={"learning_rate": 0.01}))
         found = np.stack([model.predict(image, (1.5, 1.5)) for image in images]) == 1
         dice[name] = 2 * (found & (masks == 1)).sum() / (found.sum() + (masks == 1).sum())
     assert dice["EMASM2C"] > max(dice["Supervised"] + 0.1, 0.9)
