@@ -25,6 +25,10 @@ class EMASM2C(MixingTrainer):
     }
 
     @classmethod
+    def title(cls, settings: Settings) -> str:
+        return super().title(settings) + " (no self-training)" * (not cls.uses_unlabeled(settings))
+
+    @classmethod
     def uses_unlabeled(cls, settings: Settings) -> bool:
         return settings["consistency"] > 0
 
