@@ -21,11 +21,13 @@ from semiseg.planners.planner import is_borderline
 from semiseg.planners.run_plans import SIDED_ACROSS_SLICES, needs_3d
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.choices import Choices
-from semiseg.records.settings import COMMON
+from semiseg.records.settings import ABOUT_UNLABELED, COMMON, WITHOUT_EFFECT_ON_WEIGHTS
 from semiseg.records.storage import read_record, write_record
 from semiseg.trainers import DEFAULT, find_trainer
 
 log = logging.getLogger(__name__)
+# What only some methods have, or use, would give them different plans.
+SHARED = COMMON.keys() - {*ABOUT_UNLABELED, *WITHOUT_EFFECT_ON_WEIGHTS}
 _SHARE = 0.25  # of the time for trials and run together
 _USUAL_COST = 9  # of all trials, in the steps of one
 _TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 100  # for each class after the first
@@ -33,7 +35,7 @@ _FEWEST_GUIDED_STEPS = 200  # a shorter run is over before the features are comp
 _FEWEST_GUIDED_PIXELS = 96**2  # in a smaller picture, a token would hold little but its own position
 _SOLVED = 0.95  # Dice; features have nothing to add, and can tie an object to the sizes and places of the labels
 _LEARNED = 0.3  # Dice; below it, a difference says little
-_MATURE = 0.6
+_MATURE = 0.6  # Dice
 _MARGIN = 0.02  # in Dice: small gains do not carry over from a short run to a long one
 _MARGIN_WITHIN_PATIENT = 0.05
 _OTHER_SCALE = 1.4  # a spacing that differs by less is not worth a trial
@@ -65,10 +67,6 @@ def with_choices(
     for reason in choices.reasons if not distributed.rank() else ():
         log.log(level, reason)
     return in_configuration(cases, choices.configuration), replace(request, choices=choices)
-
-
-# What only some methods have, or use, would give them different plans.
-SHARED = COMMON.keys() - {"unlabeled_batch", "confine", "look_alikes", "pretraining", "checkpoint_minutes"}
 
 
 def in_configuration(cases: TrainingSet, configuration: str) -> TrainingSet:
@@ -110,10 +108,10 @@ class _Chooser:
             self._ask("Pretrained features", "none", {"DINOv2": self._with(backbone="dinov2")})
         if "coarsen" not in given:
             self._ask("Resolution", *self._scales())
-        if free_configuration and is_borderline(cases.prepared.plans):
-            other = "2d" if cases.dimensions == 3 else "3d_fullres"
-            if not (other == "2d" and 0 in cases.sided_axes) and self.best.settings.get("backbone", "none") == "none":
-                self._ask("Configuration", cases.configuration, {other: replace(self.best, configuration=other)})
+        other = "2d" if cases.dimensions == 3 else "3d_fullres"
+        is_bound = 0 in cases.sided_axes or (self.best.settings | given).get("backbone", "none") != "none"
+        if free_configuration and is_borderline(cases.prepared.plans) and not is_bound:
+            self._ask("Configuration", cases.configuration, {other: replace(self.best, configuration=other)})
         if "mirror" in safe:
             self._ask("Mirroring", "not against the pose that all scans share", {"free": self._with(mirror="auto")})
         self.budget += reserved

@@ -17,7 +17,7 @@ from semiseg.planners.run_plans import INHERITED, plan_run
 from semiseg.planners.training_set import TrainingSet
 from semiseg.records.choices import Choices
 from semiseg.records.plans import Plans
-from semiseg.records.settings import COMMON, WITHOUT_EFFECT_ON_WEIGHTS, Settings
+from semiseg.records.settings import ABOUT_UNLABELED, COMMON, WITHOUT_EFFECT_ON_WEIGHTS, Settings
 from semiseg.records.training import Identity
 from semiseg.trainers.base import Trainer
 
@@ -87,7 +87,8 @@ class Request:
         values = {name: self.earlier.plans.info.settings[name] for name in INHERITED} if self.earlier else {}
         if not self.choices:
             return values
-        own = self.method.self_training if not self.given.keys() & self.method.options.keys() - COMMON.keys() else {}
+        is_set = any(name in ABOUT_UNLABELED or name not in COMMON for name in self.given)
+        own = {} if is_set else self.method.self_training
         return self.choices.settings | own.get(self.choices.self_training, {}) | values
 
     def without_effect(self, settings: Settings) -> dict[str, str]:

@@ -93,4 +93,5 @@ class Settings:
 
 
 COMMON: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings) if each.metadata}
+ABOUT_UNLABELED = ("unlabeled_batch", "confine", "look_alikes", "pretraining")
 WITHOUT_EFFECT_ON_WEIGHTS = ("checkpoint_minutes",)

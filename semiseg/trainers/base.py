@@ -15,7 +15,7 @@ from semiseg.networks.build import build_network
 from semiseg.networks.interface import Network
 from semiseg.perturbations.intensity import fast_intensity, paper_intensity
 from semiseg.perturbations.patches import Patches, space
-from semiseg.records.settings import Settings
+from semiseg.records.settings import ABOUT_UNLABELED, Settings
 from semiseg.trainers.options import COMMON, PAPER, Option
 
 Losses = dict[str, Tensor]
@@ -52,8 +52,7 @@ class Trainer(Loop):
     def without_effect(cls, settings: Settings) -> dict[str, str]:
         """The settings that change nothing beside the others, each with why. Giving one is an error."""
         if not cls.unlabeled_draws:
-            names = ("unlabeled_batch", "confine", "look_alikes", "pretraining")
-            return dict.fromkeys(names, f"{cls.__name__} uses no unlabelled scans")
+            return dict.fromkeys(ABOUT_UNLABELED, f"{cls.__name__} uses no unlabelled scans")
         return {} if settings.confine else {"look_alikes": "confine is false"}
 
     def build(self) -> None:
