@@ -48,11 +48,10 @@ def train_with_baseline(cases: TrainingSet, request: Request, key: str, started:
     scans = sum(not case.masks for case in prepared.cases) + len(prepared.cases_of(prepared.reserved))
     deadline = Deadline(started, scans, _CLOSING_SECONDS)
     if not (stored := comparisons / "plan.json").exists():
-        write_record(stored, _plan_comparison(cases, request, deadline, device))
+        write_record(stored, _plan_comparison(cases, _self_training(request), deadline, device))
     plan = read_record(stored, ComparisonPlan)
     if not folder.exists():
         log.info(_announce(plan, len(drawn_patients(cases)), "--steps" if "steps" in request.given else "--minutes"))
-    deadline = replace(deadline, step_seconds=plan.step_seconds)
     if not plan.folds:
         return fit(cases, request, folder, device, deadline=deadline)
 
@@ -108,7 +107,9 @@ def _train_folds(
     for number, held_out in enumerate(plan.folds):
         roles = Roles([patient for patient in cases.roles.labeled if patient not in held_out], held_out, [])
         own, planned = with_choices(replace(cases, roles=roles), request, device, logging.DEBUG)
-        runs.append(fit(own, _self_training(planned), folder / f"{request.method.__name__}-{number}", device))
+        runs.append(
+            fit(own, _self_training(planned), folder / f"{request.method.__name__}-{number}", device, is_fold=True)
+        )
     return runs
 
 
@@ -136,7 +137,7 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     # Two models that have learned nothing yet would show no difference.
     folds = folds if steps >= min(usable, settings.steps) else []
     seconds = other + (final + len(folds) * steps * _FOLD_COST) * per_step + scoring * bool(folds)
-    return ComparisonPlan(folds, steps, step_seconds, request.minutes or seconds / 60)
+    return ComparisonPlan(folds, steps, request.minutes or seconds / 60)
 
 
 def _announce(plan: ComparisonPlan, patients: int, length: str) -> str:

@@ -29,7 +29,6 @@ class Deadline:
     started: float  # by time.monotonic: when the budget began to run
     scans: int  # to be predicted after training
     closing_seconds: float = 0  # for whatever else follows
-    step_seconds: float | None = None  # if a step has been timed already
 
 
 @dataclass(frozen=True)
@@ -55,22 +54,22 @@ def time_step(cases: TrainingSet, request: Request, settings: Settings, device: 
     return distributed.from_first(within_memory(timed, request, settings, device, lambda: True))
 
 
-def scan_seconds(plans: Plans, step_seconds: float) -> float:
+def scan_seconds(plans: Plans, step_seconds: float, uses_unlabeled: bool = True) -> float:
     """An estimate for predicting a typical scan: one pass over all of it, and mirrored views of a part."""
     settings, patch = plans.info.settings, math.prod(plans.patch)
     stored = plans.stock["original_median_shape_after_transp"]
     image = math.prod(plans.stock["configurations"][plans.configuration]["median_image_size_in_voxels"])
     slices, views = stored[0] if len(plans.patch) == 2 else 1, 2 ** len(plans.info.mirror_axes) - 1
-    trained = (settings.labeled_batch + settings.unlabeled_batch) * patch
+    trained = (settings.labeled_batch + settings.unlabeled_batch * uses_unlabeled) * patch
     predicted = slices * (image + views * min(image, max(1.5 * patch, image / 3)))
     steps = predicted / (_PREDICTED_PER_TRAINED[len(plans.patch)] * trained)
     steps += slices * _STEPS_PER_GUIDED_SLICE * bool(plans.feature_channels)
     return steps * step_seconds + _HOST_SECONDS_PER_VOXEL * math.prod(stored)
 
 
-def allowance(minutes: float, deadline: Deadline, plans: Plans, step_seconds: float) -> Allowance:
+def allowance(minutes: float, deadline: Deadline, plans: Plans, step_seconds: float, uses_unlabeled: bool) -> Allowance:
     """What is left for training, now."""
-    later = deadline.closing_seconds + deadline.scans * scan_seconds(plans, step_seconds)
+    later = deadline.closing_seconds + deadline.scans * scan_seconds(plans, step_seconds, uses_unlabeled)
     other, per_step = time.monotonic() - deadline.started + later, OVERHEAD * step_seconds
     seconds = max(60 * minutes - other, _LEAST_TRAINING * 60 * minutes)
     if other + seconds > 1.1 * 60 * minutes:

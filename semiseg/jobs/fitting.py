@@ -43,6 +43,7 @@ def fit(
     deadline: Deadline | None = None,
     evidence: Evidence = NO_EVIDENCE,
     comparison: Comparison | None = None,
+    is_fold: bool = False,
 ) -> Run:
     """A request with `minutes` needs a `deadline`. `evidence` and `comparison` come from other runs' validation."""
     folder, identity = RunFolder(path), distributed.from_first(request.identity(cases, device))
@@ -65,7 +66,7 @@ def fit(
         predictions = {}
 
         def finish() -> None:
-            scored = score_model(plans, outcome.export.weights, cases, evidence, device)
+            scored = score_model(plans, outcome.export.weights, cases, evidence, device, is_fold)
             record = _record(cases, request, started.identity, outcome, scored, device)
             folder.finish(scored.plans, outcome.export.weights, replace(record, comparison=comparison))
             predictions.update(scored.predictions)
@@ -80,9 +81,10 @@ def _plan(
     settings = identity.settings
     if not (request.minutes and deadline):
         return Started(identity, settings, None)
-    step_seconds = deadline.step_seconds or time_step(cases, request, settings, device)
+    step_seconds = time_step(cases, request, settings, device)
+    plans, uses_unlabeled = request.plans(cases, settings), request.method.uses_unlabeled(settings)
     left = distributed.in_first_process(
-        lambda: allowance(request.minutes or 0, deadline, request.plans(cases, settings), step_seconds)
+        lambda: allowance(request.minutes or 0, deadline, plans, step_seconds, uses_unlabeled)
     )
     if left.steps < usable_steps(len(cases.classes)) and not (request.earlier or distributed.rank()):
         log.warning(

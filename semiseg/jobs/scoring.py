@@ -55,9 +55,9 @@ class Scored:
 
 
 def score_model(
-    plans: Plans, weights: dict[str, Tensor], cases: TrainingSet, others: Evidence, device: torch.device
+    plans: Plans, weights: dict[str, Tensor], cases: TrainingSet, others: Evidence, device: torch.device, is_fold: bool
 ) -> Scored:
-    """The test patients decide nothing."""
+    """The test patients decide nothing. The model of a fold is never delivered, and predicts no unlabelled scan."""
     prepared, labels = cases.prepared, plans.info.labels
     if not prepared.origin.folder.exists():
         return Scored(plans, warnings=["The model was not scored, because the source scans are gone."])
@@ -70,7 +70,7 @@ def score_model(
         found = find_specks(prediction.indices, reference, ceilings, prediction.voxel_volume)
         specks += [Speck(labels[index - 1].title, case.patient, *rest) for index, *rest in found]  # type: ignore[arg-type]
         validated.append((case, scan.grid, prediction))
-    sample = cases.unlabeled[: max(0, SCANS_FOR_USUAL_SCORE - len(validated))]
+    sample = [] if is_fold else cases.unlabeled[: max(0, SCANS_FOR_USUAL_SCORE - len(validated))]
     sampled = {case.image: prediction for case, _, prediction in predictions(model, sample, "Predicting")}
     limits = [supported_limit([speck for speck in specks if speck.label == label.title]) for label in labels]
     usual = np.median([each.quality.score for each in (*sampled.values(), *(last for *_, last in validated))])

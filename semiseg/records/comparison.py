@@ -44,5 +44,4 @@ class ComparisonPlan:
 
     folds: list[list[str]]  # the held-out patients of each
     steps: int  # of each compared model
-    step_seconds: float
     minutes: float  # for the whole job
