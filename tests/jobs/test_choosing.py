@@ -75,7 +75,7 @@ def test_only_a_clear_gain_replaces_the_safe_answer(tmp_path, judge, gain, confi
     assert cases.configuration == configuration and cases.stored_image(cases.unlabeled[0]).any()
 
 
-@pytest.mark.parametrize("steps", [100, 1500, 6000])
+@pytest.mark.parametrize("steps", [100, 3000, 6000])
 def test_trials_take_at_most_a_quarter_and_every_method_gets_their_plan(tmp_path, judge, steps):
     tried, prepared = judge(lambda trial: 0.5 + 0.1 * min(trial.plans.spacing)), prepare_phantoms(tmp_path)
     cases, request = planned(prepared, steps=steps, patch=16)
