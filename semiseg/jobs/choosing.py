@@ -141,7 +141,8 @@ class _Chooser:
         return True
 
     def _run_steps(self) -> float:
-        request = replace(self.request, choices=self.best)
+        """Of a run that self-trains, since a trial's cost is counted in those."""
+        request = replace(self.request, choices=replace(self.best, self_training="full"))
         settings = request.settings(self.cases, self.device)
         if not request.minutes:
             return settings.steps
