@@ -83,7 +83,7 @@ def test_trials_take_at_most_a_quarter_and_every_method_gets_their_plan(tmp_path
     count, other = len(tried), planned(prepared, "UniMatch", steps, patch=16)[1]
     assert len(tried) == count
     assert len({each.plans(cases, each.settings(cases, device())).spacing for each in (request, other)}) == 1
-    assert ("coarsen" in request.choices.settings) == bool(tried)
+    assert ("coarsen" in request.choices.settings) == (steps == 6000)  # at 3000, only self-training is tried
 
 
 def test_the_paper_recipe_and_trials_false_choose_nothing(stacks):
