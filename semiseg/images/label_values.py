@@ -44,6 +44,11 @@ def decode(scan: Scan, source: Source, keep: Keep, lossy: bool = False) -> Mask:
     )
 
 
+def as_drawn(indices: np.ndarray, cells: np.ndarray | None, labels: list[Label], background: Value) -> np.ndarray:
+    """(channel, z, y, x), as the user's masks have them: cell numbers, or else the values of the classes."""
+    return encode(indices, labels, background) if cells is None else cells[None].astype(np.min_scalar_type(cells.max()))
+
+
 def cell_numbers(scan: Scan, background: Value) -> np.ndarray:
     """A number of its own for each value or colour of a mask, and 0 for the background. Small ones are kept."""
     scan = replace(scan, voxels=painted(scan, background == 0))

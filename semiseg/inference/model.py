@@ -86,10 +86,7 @@ class Prediction:
         return replace(self, indices=indices, quality=quality, removed_voxels=removed, cells=cells)
 
     def values(self, info: ModelInfo) -> np.ndarray:
-        """(channel, z, y, x), as the user's masks have them: cell numbers, or else the values of the classes."""
-        if self.cells is not None:
-            return self.cells[None].astype(np.min_scalar_type(self.cells.max()))
-        return label_values.encode(self.indices, info.labels, info.selection.background or 0)
+        return label_values.as_drawn(self.indices, self.cells, info.labels, info.selection.background or 0)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch
 from semiseg.devices import choose_device
 from semiseg.errors import Interrupted, SemisegError
 from semiseg.files import digest
-from semiseg.jobs.choosing import SHARED, with_choices
+from semiseg.jobs.choosing import SHARED, neutral_request, with_choices
 from semiseg.jobs.finished import Run
 from semiseg.jobs.fitting import fit
 from semiseg.jobs.gpu_queue import on_gpus, visible_gpus
@@ -61,7 +61,7 @@ class _Entry:
         own = [f"--{key}={value}" for key, value in options.items()] + [
             f"--set={k}={v}" for k, v in request.given.items()
         ]
-        return [prepared.name, *[configuration or ""] * bool(configuration), "--resume", *own]
+        return [prepared.name, *([configuration] if configuration else []), "--resume", *own]
 
 
 def benchmark(
@@ -108,8 +108,7 @@ def benchmark(
     sets = [TrainingSet(prepared, planned, first_patients(prepared, count)) for count in list(labeled) or [None]]  # type: ignore[list-item]
     common = {**(settings or {}), **({} if steps is None else {"steps": steps})}
     rows = _entries(sets, trainers, recipe, common, variants or [{}], chosen)
-    shared = {name: value for name, value in common.items() if name in SHARED}
-    neutral = Request(method := find_trainer(DEFAULT), recipe, parse_options(method, shared))
+    neutral = neutral_request(recipe, common)
     plans = {id(cases): with_choices(cases, neutral, chosen, free_configuration=not configuration) for cases in sets}
     rows = [row.planned(*plans[id(row.cases)]) for row in rows]
     seeded = [replace(row, request=replace(row.request, seed=seed)) for row in rows for seed in range(seeds)]

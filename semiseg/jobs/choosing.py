@@ -4,7 +4,9 @@ import itertools
 import logging
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
@@ -14,7 +16,7 @@ from semiseg.errors import SemisegError
 from semiseg.files import digest
 from semiseg.jobs.budget import OVERHEAD, time_step
 from semiseg.jobs.prepare import preprocess
-from semiseg.jobs.request import Request
+from semiseg.jobs.request import Request, parse_options
 from semiseg.jobs.trials import STEP_COST, Result, Trial
 from semiseg.networks.backbone import pretrained
 from semiseg.planners.planner import is_borderline
@@ -56,8 +58,7 @@ def with_choices(
     if request.recipe == "paper" or request.earlier or not settings.trials:
         return cases, request
     request.plans(cases, request.settings(cases, device))  # whatever is wrong shows before any trial
-    given = {name: value for name, value in request.given.items() if name in SHARED}
-    neutral = Request(find_trainer(DEFAULT), request.recipe, given, minutes=request.minutes)
+    neutral = neutral_request(request.recipe, request.given, request.minutes)
     key = digest(__version__, cases.digest(True), neutral.name(cases), free_configuration)
     path = cases.prepared.folder / "choices" / f"{key}.json"
     if not distributed.from_first(path.exists()):
@@ -67,6 +68,13 @@ def with_choices(
     for reason in choices.reasons if not distributed.rank() else ():
         log.log(level, reason)
     return in_configuration(cases, choices.configuration), replace(request, choices=choices)
+
+
+def neutral_request(recipe: str, given: Mapping[str, Any], minutes: float | None = None) -> Request:
+    """The default method with only the settings that every method shares, so that all get one plan."""
+    method = find_trainer(DEFAULT)
+    shared = parse_options(method, {name: value for name, value in given.items() if name in SHARED})
+    return Request(method, recipe, shared, minutes=minutes)
 
 
 def in_configuration(cases: TrainingSet, configuration: str) -> TrainingSet:

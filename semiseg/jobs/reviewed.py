@@ -31,10 +31,7 @@ class Reviewed:
     background: Value
 
     def values(self) -> np.ndarray:
-        """As the user's masks have them."""
-        if self.cells is not None:
-            return self.cells[None].astype(np.min_scalar_type(self.cells.max()))
-        return label_values.encode(self.mask.indices, self.mask.labels, self.background)
+        return label_values.as_drawn(self.mask.indices, self.cells, self.mask.labels, self.background)
 
 
 def export_key(project: Project, case: Case, image: str, classes: list[Label]) -> str:

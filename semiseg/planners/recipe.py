@@ -33,7 +33,7 @@ class RunSize:
 # By dimensions. On a CPU, three donors would bury the small patch.
 GPU_SIZES = {2: RunSize(224, 8, 16, 256, 4000), 3: RunSize(96, 2, 4, 256, 4000)}
 CPU_SIZES = {2: RunSize(112, 4, 4, 128, 8000, 4e-3, 2), 3: RunSize(40, 2, 2, 64, 2400, 1e-2, 2, 8, "light")}
-# A third of the operations a step. On slices of volumes, which hold far more to learn, it costs 2 points of Dice.
+# A step takes about half as long. On slices of volumes, which hold far more to learn, it costs 2 points of Dice.
 CPU_PICTURES = RunSize(112, 4, 4, 96, 4000, 8e-3, 2, 8, "light")
 POOL_SHARE, _STEP_SHARE = 0.25, 0.5  # of the device's memory; the rest is for libraries, validation and the prior
 _ACTIVATIONS = 1000  # values per voxel in a step of UniMatch, the largest main method, so that all get one plan

@@ -14,15 +14,8 @@ from semiseg.records.plans import ModelInfo, Plans
 from semiseg.records.settings import Settings
 
 SIDED_ACROSS_SLICES = "a class has a mirror-image twin across the slices"
-INHERITED = (
-    "network",
-    "backbone",
-    "width",
-    "max_width",
-    "stages",
-    "patch",
-    "coarsen",
-)  # the settings that --init-from decides
+# The settings that --init-from decides.
+INHERITED = ("network", "backbone", "width", "max_width", "stages", "patch", "coarsen")
 _SEAM_ROOM = 10  # voxels; a class so thin is coarsened by two at most, and a seam is two wide
 _CT_WINDOW = "foreground_intensity_properties_per_channel"
 

@@ -48,9 +48,10 @@ def training_data(
     """`earlier` are the weights that the run starts from. `most` limits the volumes of each kind."""
     preprocessor = Preprocessor(plans.stock, plans.configuration)
     features = Features(cases, plans, device, earlier) if plans.feature_channels else None
-    labeled, unlabeled, validation = cases.labeled[:most], used_unlabeled(cases, plans)[:most], cases.validation[:most]
+    labeled, validation = cases.labeled[:most], cases.validation[:most]
+    unlabeled = used_unlabeled(cases, plans)[:most] if with_unlabeled else []
     if features:
-        features.compute(labeled + unlabeled * with_unlabeled + validation)
+        features.compute(labeled + unlabeled + validation)
 
     def volume(case: Case, with_labels: bool) -> Volume:
         stored, spacing = cases.stored_shape(case)[1:], cases.stored_spacing(case)
@@ -69,7 +70,7 @@ def training_data(
 
     return TrainingData(
         [volume(case, with_labels=True) for case in labeled],
-        [volume(case, with_labels=False) for case in unlabeled * with_unlabeled],
+        [volume(case, with_labels=False) for case in unlabeled],
         [volume(case, with_labels=True) for case in validation],
         features.backbone.weights() if features else {},
     )
