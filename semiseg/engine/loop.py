@@ -1,5 +1,6 @@
 """The hooks of nnU-Net's `run_training`, filled in for data on the device and one captured graph per step."""
 
+import functools
 import itertools
 import math
 import threading
@@ -8,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from torch import Tensor, nn
@@ -34,9 +36,10 @@ from semiseg.records.plans import Plans
 from semiseg.records.settings import Settings
 from semiseg.sampling.batches import Batches
 from semiseg.sampling.loading import TrainingData
+from semiseg.sampling.mining import Mining
 from semiseg.sampling.prior import ForegroundPrior
 
-_PRIOR_FROM = 0.1  # of the run; earlier predictions point nowhere
+_SURVEYS_FROM = 0.1  # of the run; earlier predictions point nowhere
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Outcome:
 
 
 class Loop(nnUNetTrainer):
-    """Decides when to step, validate, renew the prior and save. A subclass says what the networks and a step are."""
+    """Decides when to step, validate, survey and save. A subclass says what the networks and a step are."""
 
     network: Network  # the one to export
     also_scored: dict[str, nn.Module] = {}  # on the validation patches, at the end
@@ -79,6 +82,7 @@ class Loop(nnUNetTrainer):
         self.schedule = plan_schedule(self.settings)
         self.batches = Batches(data, plans, self.unlabeled_draws * self.uses_unlabeled(self.settings), self.device)
         self.prior = ForegroundPrior(self.batches.unlabeled, plans.info) if self.batches.unlabeled else None
+        self.mining = Mining(self.batches.labeled, plans.patch)
         self.stepper = Stepper(self.whole_step, self.state, self.batches, plans.info)
         self.rate, self.progress, self.done = self.stepper.rate, self.stepper.progress, self.stepper.done
         self.logged, self.monitor = RunningMeans(), Monitor(self.batches, plans.info, self.logits)
@@ -178,13 +182,9 @@ class Loop(nnUNetTrainer):
     def on_epoch_end(self) -> None:
         self.display.show(self.monitor.history[-1])
         self.current_epoch += 1
-        settings, steps = self.settings, self.schedule.steps
-        if self.prior and (settings.foreground or self.prior.confines) and _PRIOR_FROM * steps <= self.step < steps:
-            self.batches.load_shard(self.current_epoch)
-            patches = self.schedule.epoch_ends[0] * (settings.labeled_batch + settings.unlabeled_batch)
-            window = SlidingWindow(self.network, self.plans, self.device)
-            self.prior.advance(self.current_epoch, patches * math.prod(self.plans.patch), window.indices)
-        if self.current_epoch % (EPOCHS // 10) == 0 or self.step == steps:
+        if _SURVEYS_FROM * self.schedule.steps <= self.step < self.schedule.steps:
+            self._survey()
+        if self.current_epoch % (EPOCHS // 10) == 0 or self.step == self.schedule.steps:
             self.save_checkpoint()
 
     def on_train_end(self) -> None:
@@ -205,6 +205,7 @@ class Loop(nnUNetTrainer):
                 self.prior.state() if self.prior else None,
                 self.schedule,
                 {name: part.state_dict() for name, part in torch_optimisers(self).items()},
+                self.mining.state(),
             )
             write_checkpoint(self.folder, checkpoint)
         self._tick()
@@ -227,6 +228,23 @@ class Loop(nnUNetTrainer):
         self.monitor.history, self.monitor.collapse = saved.history, saved.collapse
         if self.prior and saved.prior:
             self.prior.restore(saved.prior)
+        if saved.mining:
+            self.mining.restore(saved.mining)
+
+    def _survey(self) -> None:
+        settings, voxels = self.settings, self.schedule.epoch_ends[0] * math.prod(self.plans.patch)
+        self.batches.load_shard(self.current_epoch)
+        window = functools.cache(lambda: SlidingWindow(self.network, self.plans, self.device))  # often none is due
+
+        def predict(image: Tensor) -> np.ndarray:
+            return window().indices(image)
+
+        if settings.mining:
+            self.mining.advance(self.current_epoch, voxels * settings.labeled_batch, predict)
+        if self.prior and (settings.foreground or self.prior.confines):
+            self.prior.advance(
+                self.current_epoch, voxels * (settings.labeled_batch + settings.unlabeled_batch), predict
+            )
 
     def _tick(self) -> float:
         """Add the time since the last call to `seconds`, and return it."""

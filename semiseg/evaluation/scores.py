@@ -80,6 +80,14 @@ def distance(row: Row, metric: str, unit: Unit | None = None) -> float:
     return value * MM_PER_UNIT[own] / MM_PER_UNIT[unit or own]
 
 
+def case_dice(prediction: np.ndarray, reference: np.ndarray) -> float:
+    """The mean over the classes that either has, where the reference is known. Rightly empty, a scan scores 1."""
+    found, true = prediction[reference != UNKNOWN], reference[reference != UNKNOWN]
+    own, other, both = (np.bincount(each, minlength=UNKNOWN)[1:] for each in (found, true, true[found == true]))
+    present = own + other > 0
+    return float(np.mean(2 * both[present] / (own + other)[present])) if present.any() else 1.0
+
+
 def score_case(
     case: str,
     prediction: np.ndarray,

@@ -51,7 +51,10 @@ class Preprocessed:
 
     inputs: list[Input]
     appearance: list[float]
-    voxel_volume: float
+
+    @property
+    def voxel_volume(self) -> float:
+        return float(np.prod(self.inputs[0].placement.spacing))
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class _Member:
     def __init__(self, plans: Plans, weights: dict[str, Tensor], device: torch.device) -> None:
         network = build_network(plans, initialise=False)
         network.load_state_dict(without_backbone(weights))
-        self.backbone = Backbone(plans.feature_channels, weights, device) if plans.feature_channels else None
+        self.backbone = Backbone(plans, weights, device) if plans.feature_channels else None
         self.plans, self.window = plans, SlidingWindow(network, plans, device)
         self.preprocessor = Preprocessor(plans.stock, plans.configuration)
         self.contract = (
@@ -203,11 +206,8 @@ class Model:
 
     def preprocess(self, scan: Scan) -> list[Preprocessed]:
         """One entry per frame: a one-channel model takes a cine frame by frame."""
-        return [self._preprocess_frame(frame) for frame in scan.frames(self.channels)]
-
-    def _preprocess_frame(self, scan: Scan) -> Preprocessed:
-        inputs = [member.preprocess(scan) for member in self._members]
-        return Preprocessed(inputs, appearance(scan), float(np.prod(inputs[0].placement.spacing)))
+        frames = scan.frames(self.channels)
+        return [Preprocessed([each.preprocess(frame) for each in self._members], appearance(frame)) for frame in frames]
 
     def network_input(self, frame: Preprocessed) -> Tensor:
         """What `window` takes: the image, and any pretrained features."""

@@ -51,7 +51,7 @@ def train_with_baseline(cases: TrainingSet, request: Request, key: str, started:
         write_record(stored, _plan_comparison(cases, _self_training(request), deadline, device))
     plan = read_record(stored, ComparisonPlan)
     if not folder.exists():
-        log.info(_announce(plan, len(drawn_patients(cases)), "--steps" if "steps" in request.given else "--minutes"))
+        log.info(_announce(plan, len(cases.drawn_patients), "--steps" if "steps" in request.given else "--minutes"))
     if not plan.folds:
         return fit(cases, request, folder, device, deadline=deadline)
 
@@ -81,13 +81,6 @@ def with_method(request: Request, name: str) -> Request:
     known = {key: value for key, value in request.given.items() if key in method.options}
     unused = method.without_effect(Settings().changed(known))
     return replace(request, method=method, given={key: known[key] for key in known if key not in unused})
-
-
-def drawn_patients(cases: TrainingSet) -> list[str]:
-    """The labelled patients whose masks are not all empty."""
-    masks = ((case.patient, cases.prepared.fingerprints[case.name].mask) for case in cases.labeled)
-    drawn = {patient for patient, mask in masks if mask and any(mask.voxels)}
-    return [patient for patient in cases.roles.labeled if patient in drawn]
 
 
 def _self_training(request: Request) -> Request:
@@ -126,7 +119,7 @@ def _plan_comparison(cases: TrainingSet, request: Request, deadline: Deadline, d
     final = min(budget / 2 / per_step, settings.steps)
     paired = (budget - final * per_step) / (_FOLD_COST * per_step)
     held_out = [patient for patient in split["val"] + split["test"] if patient in patients]
-    drawn = drawn_patients(cases)  # every model needs one to learn from, and one to be scored on
+    drawn = cases.drawn_patients  # every model needs one to learn from, and one to be scored on
     if len(held_out) >= _ENOUGH_HELD_OUT and 0 < len({*drawn} & {*held_out}) < len(drawn):
         folds = [held_out]
     else:

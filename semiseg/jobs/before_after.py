@@ -1,7 +1,7 @@
 """Scoring the models before and after a round, to say whether the new one is worse."""
 
 from semiseg.datasets.cases import Case
-from semiseg.evaluation.scores import is_defined, mean, score_case
+from semiseg.evaluation.scores import case_dice, mean
 from semiseg.inference.model import Model
 from semiseg.jobs.scoring import predictions
 from semiseg.planners.prepared import Prepared
@@ -18,14 +18,11 @@ def dice_by_case(model: Model, prepared: Prepared, cases: list[Case], title: str
 
 
 def scores_by_case(model: Model, prepared: Prepared, cases: list[Case], title: str) -> dict[str, HeldOut]:
-    """Dice is the mean over the classes that either mask has. A scan that is rightly left empty scores 1."""
     scores = {}
     for case, scan, prediction in predictions(model, cases, title):
         reference = prepared.read_reference(case, scan.grid, model.labels)
-        own = prediction.finished(model.info).indices
-        rows = score_case(case.name, own, reference, model.labels, scan.grid.spacing, scan.grid.unit)
-        dice = mean(row["dice"] for row in rows)
-        scores[case.name] = HeldOut(prediction.quality.score, dice if is_defined(dice) else 1.0)
+        dice = case_dice(prediction.finished(model.info).indices, reference)
+        scores[case.name] = HeldOut(prediction.quality.score, dice)
     return scores
 
 

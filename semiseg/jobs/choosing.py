@@ -142,7 +142,7 @@ class _Chooser:
             self.reasons.append("Pretrained features: none, because the run is too short for them.")
             return False
         try:
-            distributed.in_first_process(lambda: bool(pretrained()))
+            distributed.in_first_process(lambda: bool(pretrained("dinov2")))
         except SemisegError as error:
             self.reasons.append(f"Pretrained features: none. {error} To try again, pass --set backbone=dinov2.")
             return False

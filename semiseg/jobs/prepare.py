@@ -21,6 +21,7 @@ from semiseg.images.units import MM_PER_UNIT
 from semiseg.parallel import in_threads
 from semiseg.planners.prepared import MANIFEST, Prepared, save_array
 from semiseg.progress import tracked
+from semiseg.records.settings import BACKBONES
 from semiseg.workspace import PathLike, Workspace, locked
 
 log = logging.getLogger(__name__)
@@ -170,7 +171,7 @@ def preprocess(prepared: Prepared, configuration: str) -> None:
 def _remove_unused(prepared: Prepared) -> None:
     configurations = prepared.plans["configurations"]
     used = {path for name in configurations for case in prepared.cases for path in prepared.paths(case, name)}
-    used |= {prepared.tokens_path(case) for case in prepared.cases}
+    used |= {prepared.tokens_path(case, backbone) for case in prepared.cases for backbone in BACKBONES}
     for path in {*prepared.folder.glob("*/*.b2nd"), *prepared.folder.rglob(f"{PARTIAL}*")} - used:
         path.unlink()
 

@@ -14,7 +14,7 @@ from semiseg.errors import SemisegError
 from semiseg.files import REPLACED, digest, file_digest, swap_folder
 from semiseg.inference.model import Model
 from semiseg.inference.model_files import WEIGHTS, load_model
-from semiseg.jobs.baseline import BASELINE, BASELINE_COST, drawn_patients, train_with_baseline, with_method
+from semiseg.jobs.baseline import BASELINE, BASELINE_COST, train_with_baseline, with_method
 from semiseg.jobs.before_after import compare_models, scores_by_case
 from semiseg.jobs.budget import Deadline
 from semiseg.jobs.finished import Run
@@ -121,7 +121,7 @@ def _every_training_label(prepared: Prepared) -> TrainingSet:
     labeled = {case.patient for case in prepared.cases if case.masks} - {*prepared.reserved}
     patients = [patient for role in prepared.split.values() for patient in role if patient in labeled]
     cases = TrainingSet(prepared, prepared.plans["default_configuration"][0], Roles(patients, [], prepared.reserved))
-    if not drawn_patients(cases):
+    if not cases.drawn_patients:
         raise SemisegError("Only the masks of test patients have anything drawn. Label at least one other scan.")
     return cases
 

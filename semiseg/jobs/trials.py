@@ -14,6 +14,7 @@ from torch import Tensor
 from semiseg.datasets.cases import Case
 from semiseg.engine import distributed
 from semiseg.errors import Interrupted
+from semiseg.evaluation.scores import case_dice
 from semiseg.images.geometry import bounding_box
 from semiseg.images.resampling import has_thick_slices, resample_labels
 from semiseg.images.types import UNKNOWN
@@ -123,15 +124,8 @@ class Trial:
             truth = without_half(self.cases.stored_labels(case), None if fold.half is None else 1 - fold.half)
             found = window.indices(torch.from_numpy(volumes[case].image()))
             found = resample_labels(found, truth.shape, has_thick_slices(self.cases.stored_spacing(case)))
-            yield _dice(found[truth != UNKNOWN], truth[truth != UNKNOWN])
+            yield case_dice(found, truth)
 
 
 def _relabelled(volume: Volume, change: Callable[[np.ndarray], np.ndarray]) -> Volume:
     return replace(volume, labels=partial(change, volume.labels()) if volume.labels else None)
-
-
-def _dice(found: np.ndarray, truth: np.ndarray) -> float:
-    """The mean over the classes that either has."""
-    own, true, both = (np.bincount(each, minlength=UNKNOWN)[1:] for each in (found, truth, truth[found == truth]))
-    present = own + true > 0
-    return float(np.mean(2 * both[present] / (own + true)[present])) if present.any() else 1.0

@@ -1,4 +1,4 @@
-"""Pretrained features of a picture or slice: a frozen DINOv2-small (Oquab et al., 2024), reduced by PCA.
+"""Pretrained features of a picture or slice: a frozen DINOv2 (Oquab et al., 2024), reduced by PCA.
 
 They are computed once per scan and then travel as further channels of its image, so every warp and mix moves them too.
 """
@@ -16,9 +16,11 @@ from torch.nn import functional
 from semiseg.devices import compute_dtype
 from semiseg.errors import SemisegError
 from semiseg.files import last_line
+from semiseg.records.plans import Plans
+from semiseg.records.settings import BACKBONES
 
 log = logging.getLogger(__name__)
-_TIMM_NAME = "vit_small_patch14_dinov2.lvd142m"
+_MEGABYTES = {"small": 88, "base": 346}
 _PREFIX = "backbone."  # of its entries among a model's weights
 _BLOCKS = [2, 5, 8, 11]
 _TOKEN = 14  # pixels
@@ -30,15 +32,15 @@ class Backbone(nn.Module):
     mean: Tensor
     basis: Tensor
 
-    def __init__(self, channels: int, weights: Mapping[str, Tensor], device: torch.device) -> None:
+    def __init__(self, plans: Plans, weights: Mapping[str, Tensor], device: torch.device) -> None:
         """`weights` are a model's, or else the `pretrained` ones, and then `fit` has to follow."""
         import timm  # late: it is slow to import
 
         super().__init__()
         with torch.device("meta"):
-            self.vit = timm.create_model(_TIMM_NAME, dynamic_img_size=True)
+            self.vit = timm.create_model(_timm_name(plans.info.settings.backbone), dynamic_img_size=True)
         self.register_buffer("mean", torch.zeros(len(_BLOCKS) * self.vit.embed_dim))
-        self.register_buffer("basis", torch.zeros(len(self.mean), channels))
+        self.register_buffer("basis", torch.zeros(len(self.mean), plans.feature_channels))
         self.stored = {name.removeprefix(_PREFIX): weights[name] for name in weights if name.startswith(_PREFIX)}
         self.load_state_dict({"mean": self.mean, "basis": self.basis} | self.stored, assign=True)
         self.device, self.dtype = device, compute_dtype(device)
@@ -91,16 +93,20 @@ def as_pictures(image: np.ndarray, spacing: Sequence[float]) -> Tensor:
 
 
 @functools.cache
-def pretrained() -> dict[str, Tensor]:
+def pretrained(backbone: str) -> dict[str, Tensor]:
     """The published weights, in the precision that a model stores them in."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from safetensors.torch import load_file
 
-    file = f"timm/{_TIMM_NAME}", "model.safetensors"
+    size, file = BACKBONES[backbone], (f"timm/{_timm_name(backbone)}", "model.safetensors")
     if not isinstance(path := try_to_load_from_cache(*file), str):
-        log.info(f"Downloading DINOv2-small ({file[0]}; 88 MB, Apache-2.0) from huggingface.co, once.")
+        log.info(f"Downloading DINOv2-{size} ({file[0]}; {_MEGABYTES[size]} MB, Apache-2.0) from huggingface.co, once.")
         try:
             path = hf_hub_download(*file)
         except Exception as error:  # the hub has many errors for no connection
-            raise SemisegError(f"DINOv2-small could not be downloaded ({last_line(error)}).") from error
+            raise SemisegError(f"DINOv2-{size} could not be downloaded ({last_line(error)}).") from error
     return {f"{_PREFIX}vit.{name}": tensor.half() for name, tensor in load_file(path).items()}
+
+
+def _timm_name(backbone: str) -> str:
+    return f"vit_{BACKBONES[backbone]}_patch14_dinov2.lvd142m"

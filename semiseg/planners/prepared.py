@@ -71,10 +71,10 @@ class Prepared:
         image, mask = self.image_path(case, configuration), self.fingerprints[case.name].mask
         return image.with_name(f"{digest(image.name, mask and mask.digest, self.origin.undrawn)}_seg.b2nd")
 
-    def tokens_path(self, case: Case) -> Path:
+    def tokens_path(self, case: Case, backbone: str) -> Path:
         """Where the first run with pretrained features leaves them."""
         image = self.image_path(case, "2d")
-        return image.with_stem(f"{image.stem}_dinov2")
+        return image.with_stem(f"{image.stem}_{backbone}")
 
     def paths(self, case: Case, configuration: str) -> list[Path]:
         labels = [self.labels_path(case, configuration)] if case.masks else []

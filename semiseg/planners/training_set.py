@@ -68,9 +68,15 @@ class TrainingSet:
         return self.classes_in(self.labeled)
 
     @cached_property
+    def drawn_patients(self) -> list[str]:
+        """The labelled patients whose masks are not all empty."""
+        masks = ((case.patient, self.prepared.fingerprints[case.name].mask) for case in self.labeled)
+        drawn = {patient for patient, mask in masks if mask and any(mask.voxels)}
+        return [patient for patient in self.roles.labeled if patient in drawn]
+
+    @cached_property
     def anatomy(self) -> Anatomy:
-        masks = [self.prepared.fingerprints[case.name].mask for case in self.labeled]
-        if not any(mask and any(mask.voxels) for mask in masks):
+        if not self.drawn_patients:
             raise SemisegError(f"The masks of {', '.join(self.roles.labeled)} are empty. Raise --labeled.")
         cases = tracked(self.labeled, "Studying the labels", len(self.labeled))
         return study(((self.stored_labels(case), self.stored_spacing(case)) for case in cases), len(self.classes))

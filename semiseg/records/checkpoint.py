@@ -28,8 +28,8 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class PriorState:
-    """By volume, what the foreground prior has found."""
+class SurveyState:
+    """By volume, what the foreground prior, or the mining of hard negatives, has found."""
 
     credit: float
     last_seen: dict[int, int]
@@ -56,6 +56,7 @@ class Checkpoint:
     history: list[Epoch]
     tensors: Tensors
     collapse: CollapseState
-    prior: PriorState | None
+    prior: SurveyState | None
     schedule: Schedule | None = None  # a time budget changes it as the run goes
     optimisers: Tensors = field(default_factory=dict)  # state dicts of torch's own optimisers and schedulers
+    mining: SurveyState | None = None

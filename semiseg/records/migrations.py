@@ -30,7 +30,7 @@ def _manifest(stored: Stored) -> Stored:
 def _settings(flat: Stored) -> Stored:
     """`augmentation` decided four more things, and `foreground=0` turned the foreground prior off."""
     is_fast = flat["augmentation"] == "fast"
-    flat = {"look_alikes": 0.4} | flat  # not in 0.1.0
+    flat = {"look_alikes": 0.4} | flat | {"mining": 0.0}  # the first is not in 0.1.0
     flat |= {"head_init": "background", "dice": "nnunet"} if is_fast else {"head_init": "random", "dice": "squared"}
     if "feedback" in flat:  # MPL
         flat |= (

@@ -7,6 +7,7 @@ from typing import Any
 
 from semiseg.errors import SemisegError
 
+BACKBONES = {"dinov2": "small", "dinov2-base": "base"}  # DINOv2's own names for its sizes
 _BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 
 
@@ -55,6 +56,7 @@ class Settings:
     patch: int = _option(0, "a patch has the voxels of a square or cube with this edge", 16, 2048, planned=True)
     coarsen: float = _option(0.0, "multiply the spacing by this; 0 decides from the anatomy's size", 0, 64)
     foreground: float = _option(0.8, "share of patches cut near labelled or predicted foreground", 0, 1)
+    mining: float = _option(0.15, "share of labelled patches cut where the model sees foreground far from any", 0, 1)
     confine: bool = _option(True, "if every mask is one body of several classes, teach lone classes as background")
     look_alikes: float = _option(0.4, "share of unlabelled patches cut at those hard negatives", 0, 1)
     mirror: str = _option(
@@ -63,7 +65,7 @@ class Settings:
     network: str = _option(
         "plain", "nnU-Net's U-Net, a light one, or the papers'", choices=("plain", "light", "reference"), planned=True
     )
-    backbone: str = _option("none", "pretrained features for pictures and slices", choices=("none", "dinov2"))
+    backbone: str = _option("none", "pretrained features for pictures and slices", choices=("none", *BACKBONES))
     trials: bool = _option(True, "let the planner choose features, resolution, 2D or 3D, mirroring and self-training")
     width: int = _option(16, "channels of the first stage", 2, 256, planned=True)
     max_width: int = _option(0, "channels of the widest stage", 2, 1024, planned=True)

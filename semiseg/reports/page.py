@@ -140,7 +140,7 @@ def _methods(record: RunRecord, plans: Plans) -> str:
         + f" and {settings.unlabeled_batch} unlabelled" * bool(unlabeled)
         + f" patches of {patch} voxels, with {_OPTIMISERS[settings.optimizer]} at a peak rate of "
         f"{settings.learning_rate:g} (seed {record.identity.seed}; {record.device})."
-        + " The network also saw frozen DINOv2-small features (Oquab et al., 2024), reduced by PCA."
+        + " The network also saw frozen DINOv2 features (Oquab et al., 2024), reduced by PCA."
         * bool(plans.feature_channels)
         + " Predictions were averaged over mirrored views." * bool(info.mirror_axes)
         + f" Small stray components were removed for {', '.join(cleaned)}, as chosen on validation patients."

@@ -49,10 +49,10 @@ class Batches:
 
     def draw(self, seed: int) -> Tensor:
         random, sides = np.random.default_rng(seed), dict.fromkeys(self.sided_axes, math.nan)
-        foreground, hard_negatives = self.settings.foreground, self.settings.look_alikes
+        foreground, shares = self.settings.foreground, (self.settings.mining, self.settings.look_alikes)
         rows = [
             draw_anchors(pool.candidates, count, self.patch, foreground, random, sides, hard_negatives)
-            for pool, count in zip(self.pools, self.sizes)
+            for pool, count, hard_negatives in zip(self.pools, self.sizes, shares)
         ]
         return torch.from_numpy(np.concatenate(rows))
 

@@ -26,7 +26,8 @@ class Features:
         """`earlier` are the weights of the model that the run starts from, whose features it keeps."""
         earlier = earlier if has_backbone(earlier or {}) else None
         self.cases, self.preprocessor = cases, Preprocessor(plans.stock, plans.configuration)
-        self.backbone = Backbone(plans.feature_channels, earlier or pretrained(), device)
+        self.name = plans.info.settings.backbone
+        self.backbone = Backbone(plans, earlier or pretrained(self.name), device)
         if not earlier:
             sample = list(dict.fromkeys([*cases.labeled[: _FITTED_SCANS // 2], *cases.unlabeled]))[:_FITTED_SCANS]
             self.compute(sample)
@@ -44,5 +45,5 @@ class Features:
 
     def _path(self, case: Case) -> Path:
         """A CT's window comes from the run's labels."""
-        path, window = self.cases.prepared.tokens_path(case), self.preprocessor.ct_window
+        path, window = self.cases.prepared.tokens_path(case, self.name), self.preprocessor.ct_window
         return path.with_stem(f"{path.stem}_{digest(window)[:8]}") if any(window.values()) else path

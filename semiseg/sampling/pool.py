@@ -108,6 +108,10 @@ class Pool:
         volume, start = self.volumes[index], self.offsets[index]
         return self.images[start : start + volume.voxels].T.reshape(volume.shape)
 
+    def labels_of(self, index: int) -> np.ndarray:
+        volume, start = self.volumes[index], self.offsets[index]
+        return self.labels[start : start + volume.voxels].view(volume.shape[1:]).cpu().numpy()
+
     def cut_images(self, anchors: Tensor, matrices: Tensor, patch: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         """The images, and 1 where they lie inside their anchors' boxes."""
         offset, size, centre, first, last = _columns(anchors, len(patch))

@@ -11,6 +11,7 @@ PAPER = {
     "patch": 256,
     "coarsen": 1.0,
     "foreground": 0.0,
+    "mining": 0.0,
     "confine": False,
     "head_init": "random",
     "dice": "squared",

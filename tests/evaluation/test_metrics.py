@@ -15,6 +15,8 @@ import semiseg
 from semiseg.datasets.phantom import phantom
 from semiseg.evaluation.metrics import measure
 from semiseg.evaluation.paired import compare
+from semiseg.evaluation.scores import case_dice
+from semiseg.images.types import UNKNOWN
 
 
 @pytest.mark.parametrize("shape", [(7, 30, 24), (1, 40, 40)])
@@ -67,3 +69,9 @@ def test_paired_interval_is_over_patients(shift, verdict):
     result = compare(*rows)["a"]
     assert (result.low, result.high) == pytest.approx(ttest_rel(semi.mean(1), baseline.mean(1)).confidence_interval())
     assert result.verdict == verdict
+
+
+def test_a_cases_dice_leaves_out_unknown_voxels_and_absent_classes():
+    reference = np.array([1, 1, 3, 0, UNKNOWN], np.uint8)
+    assert case_dice(np.array([1, 0, 3, 0, 2], np.uint8), reference) == pytest.approx((2 / 3 + 1) / 2)
+    assert case_dice(0 * reference, 0 * reference) == 1

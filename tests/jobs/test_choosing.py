@@ -9,7 +9,7 @@ from helpers.runs import TINY, Setup, device, prepare_phantoms, same_weights, tr
 
 from semiseg.errors import SemisegError
 from semiseg.images.types import UNKNOWN
-from semiseg.jobs import choosing, trials
+from semiseg.jobs import choosing
 from semiseg.jobs.choosing import with_choices
 from semiseg.jobs.request import Request
 from semiseg.jobs.trials import Result, Trial, two_folds, without_half
@@ -107,7 +107,6 @@ def test_a_single_scan_is_halved_through_its_foreground(shape):
     first, second = (without_half(labels, half) for half in (0, 1))
     assert ((first == UNKNOWN) ^ (second == UNKNOWN)).all()
     assert min((first == 1).sum(), (second == 1).sum()) > 0.3 * labels.sum()
-    assert trials._dice(labels.ravel(), labels.ravel()) == 1
 
 
 def test_a_shared_pose_is_found_and_one_flipped_scan_undoes_it():
@@ -126,14 +125,14 @@ def test_objects_that_happen_to_lie_in_one_place_are_no_pose():
 
 @pytest.mark.parametrize("side, plain, backbone", [(100, 0.9, "dinov2"), (100, 0.96, "none"), (32, 0.5, "none")])
 def test_pictures_get_features_unless_they_are_tiny_or_easy(tmp_path, monkeypatch, judge, side, plain, backbone):
-    monkeypatch.setattr(choosing, "pretrained", dict)
+    monkeypatch.setattr(choosing, "pretrained", str)
     judge(lambda trial: 0.97 if trial.plans.feature_channels else plain)
     cases, request = planned(prepare_phantoms(tmp_path, shape=(1, side, side)))
     assert request.settings(cases, device()).backbone == backbone
 
 
 def test_without_a_network_training_goes_on_without_features(monkeypatch, judge):
-    def unreachable():
+    def unreachable(backbone):
         raise SemisegError("DINOv2-small could not be downloaded.")
 
     def picture(seed):

@@ -19,7 +19,7 @@ from semiseg.trainers import MODULES
 @pytest.fixture(scope="module")
 def pictures(tmp_path_factory):
     try:
-        pretrained()
+        pretrained("dinov2")
     except SemisegError as error:
         pytest.skip(str(error))
     return prepare_phantoms(tmp_path_factory.mktemp("pictures"), 5, 2, shape=(1, 32, 40))
