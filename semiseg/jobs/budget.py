@@ -11,6 +11,7 @@ from semiseg.engine import distributed
 from semiseg.jobs.memory import within_memory
 from semiseg.jobs.request import Request
 from semiseg.planners.training_set import TrainingSet
+from semiseg.records.backbones import BACKBONES
 from semiseg.records.plans import Plans
 from semiseg.records.settings import Settings
 from semiseg.sampling.loading import training_data
@@ -20,7 +21,6 @@ _USABLE_STEPS, _STEPS_PER_CLASS = (300, 1500), 100  # classes are learned one af
 OVERHEAD = 1.1  # validation, the prior and checkpoints, on top of the steps
 _LEAST_TRAINING = 0.25  # of a budget, however long the rest takes
 _PREDICTED_PER_TRAINED = {2: 5.5, 3: 3}  # voxels in equal times, by dimensions: 3D tiles overlap more
-_STEPS_PER_GUIDED_SLICE = 2.5  # the backbone's pass
 _HOST_SECONDS_PER_VOXEL = 1e-7  # reading, resampling, judging and writing
 
 
@@ -63,7 +63,7 @@ def scan_seconds(plans: Plans, step_seconds: float, uses_unlabeled: bool = True)
     trained = (settings.labeled_batch + settings.unlabeled_batch * uses_unlabeled) * patch
     predicted = slices * (image + views * min(image, max(1.5 * patch, image / 3)))
     steps = predicted / (_PREDICTED_PER_TRAINED[len(plans.patch)] * trained)
-    steps += slices * _STEPS_PER_GUIDED_SLICE * bool(plans.feature_channels)
+    steps += slices * BACKBONES[settings.backbone].steps_per_slice if plans.feature_channels else 0
     return steps * step_seconds + _HOST_SECONDS_PER_VOXEL * math.prod(stored)
 
 

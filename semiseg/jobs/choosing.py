@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from semiseg import __version__
+from semiseg.devices import compute_dtype
 from semiseg.engine import distributed
 from semiseg.errors import SemisegError
 from semiseg.files import digest
@@ -22,6 +23,7 @@ from semiseg.networks.backbone import pretrained
 from semiseg.planners.planner import is_borderline
 from semiseg.planners.run_plans import SIDED_ACROSS_SLICES, needs_3d
 from semiseg.planners.training_set import TrainingSet
+from semiseg.records.backbones import BACKBONES
 from semiseg.records.choices import Choices
 from semiseg.records.settings import ABOUT_UNLABELED, COMMON, WITHOUT_EFFECT_ON_WEIGHTS
 from semiseg.records.storage import read_record, write_record
@@ -33,7 +35,7 @@ SHARED = COMMON.keys() - {*ABOUT_UNLABELED, *WITHOUT_EFFECT_ON_WEIGHTS}
 _SHARE = 0.25  # of the time for trials and run together
 _USUAL_COST = 9  # of all trials, in the steps of one
 _TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 100  # for each class after the first
-_FEWEST_GUIDED_STEPS = 200  # a shorter run is over before the features are computed
+_FEWEST_GUIDED_STEPS = {"dinov2-base": 1000, "dinov2": 200}  # a shorter run is over before the features are computed
 _FEWEST_GUIDED_PIXELS = 96**2  # in a smaller picture, a token would hold little but its own position
 _SOLVED = 0.95  # Dice; features have nothing to add, and can tie an object to the sizes and places of the labels
 _LEARNED = 0.3  # Dice; below it, a difference says little
@@ -99,8 +101,8 @@ class _Chooser:
 
     def choose(self, free_configuration: bool) -> Choices:
         cases, given, started = self.cases, self.request.given, time.monotonic()
-        has_features = "backbone" not in given and self._has_features()
-        safe = {"backbone": "dinov2"} if has_features and cases.prepared.has_only_pictures else {}
+        backbone = None if "backbone" in given else self._backbone()
+        safe = {"backbone": backbone} if backbone and cases.prepared.has_only_pictures else {}
         safe |= {"mirror": "pose"} if "mirror" not in given and cases.fixed_axes else {}
         self.best = replace(self.best, settings=safe, self_training="none" if cases.dimensions == 3 else "full")
         self.budget = _SHARE * self._run_steps() / (1 if self.request.minutes else 1 - _SHARE)
@@ -110,10 +112,12 @@ class _Chooser:
         reserved = last * (self.budget > 1.5 * last)
         self.budget -= reserved
 
-        if "backbone" in safe:
-            self._ask("Pretrained features", "DINOv2", {"none": self._with(backbone="none")}, enough=_SOLVED)
-        elif has_features:
-            self._ask("Pretrained features", "none", {"DINOv2": self._with(backbone="dinov2")})
+        if backbone:
+            title = BACKBONES[backbone].title
+            if "backbone" in safe:
+                self._ask("Pretrained features", title, {"none": self._with(backbone="none")}, enough=_SOLVED)
+            else:
+                self._ask("Pretrained features", "none", {title: self._with(backbone=backbone)})
         if "coarsen" not in given:
             self._ask("Resolution", *self._scales())
         other = "2d" if cases.dimensions == 3 else "3d_fullres"
@@ -129,24 +133,27 @@ class _Chooser:
             self._ask_to_self_train_less()
         return replace(self.best, reasons=self.reasons, seconds=time.monotonic() - started)
 
-    def _has_features(self) -> bool:
-        """On a CPU, the features of every slice of a volume would take longer than the training."""
+    def _backbone(self) -> str | None:
+        """The largest that is worth its time. On a CPU, none is for every slice of a volume."""
         cases, settings = self.cases, self.request.settings(self.cases, self.device)
-        is_affordable = cases.prepared.has_only_pictures or self.device.type == "cuda"
-        if cases.dimensions == 3 or settings.network == "reference" or not is_affordable:
-            return False
+        has_pictures = cases.prepared.has_only_pictures
+        if cases.dimensions == 3 or settings.network == "reference" or not (has_pictures or self.device.type == "cuda"):
+            return None
         if math.prod(cases.prepared.plans["original_median_shape_after_transp"][1:]) < _FEWEST_GUIDED_PIXELS:
             self.reasons.append("Pretrained features: none, because the images are too small for them.")
-            return False
-        if self._run_steps() < _FEWEST_GUIDED_STEPS:
+            return None
+        steps, is_quick = self._run_steps(), has_pictures and compute_dtype(self.device) != torch.float32
+        names = [name for name, fewest in _FEWEST_GUIDED_STEPS.items() if steps >= fewest]
+        if not names:
             self.reasons.append("Pretrained features: none, because the run is too short for them.")
-            return False
+        return next(filter(self._is_at_hand, names if is_quick else names[-1:]), None)
+
+    def _is_at_hand(self, backbone: str) -> bool:
         try:
-            distributed.in_first_process(lambda: bool(pretrained("dinov2")))
+            return distributed.in_first_process(lambda: bool(pretrained(backbone)))
         except SemisegError as error:
-            self.reasons.append(f"Pretrained features: none. {error} To try again, pass --set backbone=dinov2.")
+            self.reasons.append(f"{error} Training goes on without it. To try again, pass --set backbone={backbone}.")
             return False
-        return True
 
     def _run_steps(self) -> float:
         """Of a run that self-trains, since a trial's cost is counted in those."""

@@ -21,7 +21,7 @@ from semiseg.images.units import MM_PER_UNIT
 from semiseg.parallel import in_threads
 from semiseg.planners.prepared import MANIFEST, Prepared, save_array
 from semiseg.progress import tracked
-from semiseg.records.settings import BACKBONES
+from semiseg.records.backbones import BACKBONES
 from semiseg.workspace import PathLike, Workspace, locked
 
 log = logging.getLogger(__name__)

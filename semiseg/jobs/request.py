@@ -75,7 +75,7 @@ class Request:
         values |= method.paper if is_paper else method.fast
         decided = self._decided()
         if not is_paper and (decided | self.given).get("backbone", "none") != "none":
-            values |= guided(values["steps"], values["max_width"]) | method.guided
+            values |= guided(values["max_width"]) | method.guided
         if self.recipe == "best":
             values["steps"] *= _BEST_LENGTH
         if is_paper and cases.dimensions == 3:  # the papers are 2D, and their patch and batch would not fit

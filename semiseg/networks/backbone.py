@@ -16,11 +16,10 @@ from torch.nn import functional
 from semiseg.devices import compute_dtype
 from semiseg.errors import SemisegError
 from semiseg.files import last_line
+from semiseg.records.backbones import BACKBONES
 from semiseg.records.plans import Plans
-from semiseg.records.settings import BACKBONES
 
 log = logging.getLogger(__name__)
-_MEGABYTES = {"small": 88, "base": 346}
 _PREFIX = "backbone."  # of its entries among a model's weights
 _BLOCKS = [2, 5, 8, 11]
 _TOKEN = 14  # pixels
@@ -38,7 +37,7 @@ class Backbone(nn.Module):
 
         super().__init__()
         with torch.device("meta"):
-            self.vit = timm.create_model(_timm_name(plans.info.settings.backbone), dynamic_img_size=True)
+            self.vit = timm.create_model(BACKBONES[plans.info.settings.backbone].timm_name, dynamic_img_size=True)
         self.register_buffer("mean", torch.zeros(len(_BLOCKS) * self.vit.embed_dim))
         self.register_buffer("basis", torch.zeros(len(self.mean), plans.feature_channels))
         self.stored = {name.removeprefix(_PREFIX): weights[name] for name in weights if name.startswith(_PREFIX)}
@@ -98,15 +97,12 @@ def pretrained(backbone: str) -> dict[str, Tensor]:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from safetensors.torch import load_file
 
-    size, file = BACKBONES[backbone], (f"timm/{_timm_name(backbone)}", "model.safetensors")
+    model = BACKBONES[backbone]
+    file = f"timm/{model.timm_name}", "model.safetensors"
     if not isinstance(path := try_to_load_from_cache(*file), str):
-        log.info(f"Downloading DINOv2-{size} ({file[0]}; {_MEGABYTES[size]} MB, Apache-2.0) from huggingface.co, once.")
+        log.info(f"Downloading {model.title} ({file[0]}; {model.megabytes} MB, Apache-2.0) from huggingface.co, once.")
         try:
             path = hf_hub_download(*file)
         except Exception as error:  # the hub has many errors for no connection
-            raise SemisegError(f"DINOv2-{size} could not be downloaded ({last_line(error)}).") from error
+            raise SemisegError(f"{model.title} could not be downloaded ({last_line(error)}).") from error
     return {f"{_PREFIX}vit.{name}": tensor.half() for name, tensor in load_file(path).items()}
-
-
-def _timm_name(backbone: str) -> str:
-    return f"vit_{BACKBONES[backbone]}_patch14_dinov2.lvd142m"

@@ -52,9 +52,9 @@ def plan_size(device: torch.device, dimensions: int, classes: int, pictures: boo
     return fitted(size, dimensions, classes, dtype, _STEP_SHARE * memory_bytes(device))
 
 
-def guided(steps: int, max_width: int) -> dict[str, Any]:
-    """With pretrained features a network learns sooner. A wide one, or one under Muon, learns a few scans by heart."""
-    return {"steps": max(2, steps // 2), "max_width": max_width // 3, "optimizer": "adamw", "learning_rate": 6e-3}
+def guided(max_width: int) -> dict[str, Any]:
+    """With pretrained features a wide network, or one under Muon, learns a few scans by heart."""
+    return {"max_width": max_width // 3, "optimizer": "adamw", "learning_rate": 6e-3}
 
 
 def fitted(size: RunSize, dimensions: int, classes: int, dtype: torch.dtype, memory: float) -> RunSize:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from semiseg.errors import SemisegError
+from semiseg.records.backbones import BACKBONES
 
-BACKBONES = {"dinov2": "small", "dinov2-base": "base"}  # DINOv2's own names for its sizes
 _BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 
 

@@ -11,6 +11,7 @@ from semiseg.evaluation.scores import Scores, distance
 from semiseg.images.sizes import SIZE_UNITS, column
 from semiseg.images.slicer import colour, colour_bytes
 from semiseg.images.units import MM_PER_UNIT
+from semiseg.records.backbones import BACKBONES
 from semiseg.records.comparison import Row
 from semiseg.records.plans import Plans
 from semiseg.records.rounds import Round
@@ -125,6 +126,7 @@ def _size(size: float | None) -> str:
 def _methods(record: RunRecord, plans: Plans) -> str:
     settings, versions, info = record.settings, record.versions, plans.info
     unlabeled, patch = record.unlabeled_scans, " × ".join(map(str, plans.patch))
+    backbone = BACKBONES.get(settings.backbone)
     cleaned = [label.title for label, limit in zip(info.labels, info.speck_limits) if limit]
     steps = " × ".join(f"{step / MM_PER_UNIT[info.unit]:.3g}" for step in plans.spacing)
     is_unscaled = info.unit == "px" and set(plans.spacing) == {1}
@@ -140,8 +142,8 @@ def _methods(record: RunRecord, plans: Plans) -> str:
         + f" and {settings.unlabeled_batch} unlabelled" * bool(unlabeled)
         + f" patches of {patch} voxels, with {_OPTIMISERS[settings.optimizer]} at a peak rate of "
         f"{settings.learning_rate:g} (seed {record.identity.seed}; {record.device})."
-        + " The network also saw frozen DINOv2 features (Oquab et al., 2024), reduced by PCA."
-        * bool(plans.feature_channels)
+        + f" The network also saw frozen {backbone and backbone.title} features (Oquab et al., 2024), reduced by PCA."
+        * bool(backbone)
         + " Predictions were averaged over mirrored views." * bool(info.mirror_axes)
         + f" Small stray components were removed for {', '.join(cleaned)}, as chosen on validation patients."
         * bool(cleaned)

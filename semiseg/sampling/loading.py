@@ -12,11 +12,12 @@ from semiseg.datasets.cases import Case
 from semiseg.images.resampling import has_thick_slices, resample_image, resample_labels, resampled_shape
 from semiseg.planners.preprocessor import Preprocessor
 from semiseg.planners.training_set import TrainingSet
+from semiseg.records.backbones import BACKBONES
 from semiseg.records.plans import Plans
 from semiseg.sampling.features import Features
 from semiseg.sampling.pool import Volume
 
-_PATCHES_PER_GUIDED_SLICE = 16
+_PATCHES_PER_STEP = 4  # unlabelled ones, on a CPU
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,11 @@ class TrainingData:
 
 
 def used_unlabeled(cases: TrainingSet, plans: Plans) -> list[Case]:
-    """All of them, unless their pretrained features would cost more than about half as much as the steps."""
+    """All of them, unless their pretrained features would cost more than the steps."""
     if not plans.feature_channels:
         return cases.unlabeled
     settings = plans.info.settings
-    most = settings.steps * settings.unlabeled_batch / _PATCHES_PER_GUIDED_SLICE
+    most = settings.steps * settings.unlabeled_batch / _PATCHES_PER_STEP / BACKBONES[settings.backbone].steps_per_slice
     totals = itertools.accumulate(cases.stored_shape(case)[1] for case in cases.unlabeled)
     return cases.unlabeled[: 1 + sum(1 for _ in itertools.takewhile(lambda total: total < most, totals))]
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from helpers.anatomy import ball, write
 from helpers.runs import TINY, Setup, device, prepare_phantoms, same_weights, train, weights_of
 
@@ -126,8 +127,28 @@ def test_objects_that_happen_to_lie_in_one_place_are_no_pose():
 @pytest.mark.parametrize("side, plain, backbone", [(100, 0.9, "dinov2"), (100, 0.96, "none"), (32, 0.5, "none")])
 def test_pictures_get_features_unless_they_are_tiny_or_easy(tmp_path, monkeypatch, judge, side, plain, backbone):
     monkeypatch.setattr(choosing, "pretrained", str)
+    monkeypatch.setattr(choosing, "compute_dtype", lambda device: torch.float32)
     judge(lambda trial: 0.97 if trial.plans.feature_channels else plain)
     cases, request = planned(prepare_phantoms(tmp_path, shape=(1, side, side)))
+    assert request.settings(cases, device()).backbone == backbone
+
+
+@pytest.mark.parametrize(
+    "steps, at_hand, backbone",
+    [(1000, "dinov2 dinov2-base", "dinov2-base"), (999, "dinov2 dinov2-base", "dinov2"), (1000, "dinov2", "dinov2")],
+)
+def test_the_largest_backbone_is_taken_that_is_at_hand_and_worth_its_time(
+    tmp_path, monkeypatch, judge, steps, at_hand, backbone
+):
+    def pretrained(name):
+        if name not in at_hand.split():
+            raise SemisegError(f"{name} could not be downloaded.")
+        return name
+
+    monkeypatch.setattr(choosing, "pretrained", pretrained)
+    monkeypatch.setattr(choosing, "compute_dtype", lambda device: torch.bfloat16)
+    judge(lambda trial: 0.5)
+    cases, request = planned(prepare_phantoms(tmp_path, shape=(1, 100, 100)), steps=steps)
     assert request.settings(cases, device()).backbone == backbone
 
 
