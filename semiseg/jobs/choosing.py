@@ -19,7 +19,7 @@ from semiseg.jobs.budget import OVERHEAD, time_step
 from semiseg.jobs.prepare import preprocess
 from semiseg.jobs.request import Request, parse_options
 from semiseg.jobs.trials import STEP_COST, Result, Trial
-from semiseg.networks.backbone import pretrained
+from semiseg.networks.backbone import TOKENS, pretrained
 from semiseg.planners.planner import is_borderline
 from semiseg.planners.run_plans import SIDED_ACROSS_SLICES, needs_3d
 from semiseg.planners.training_set import TrainingSet
@@ -37,6 +37,7 @@ _USUAL_COST = 9  # of all trials, in the steps of one
 _TRIAL_STEPS, _STEPS_PER_CLASS = (100, 250), 100  # for each class after the first
 _FEWEST_GUIDED_STEPS = {"dinov2-base": 1000, "dinov2": 200}  # a shorter run is over before the features are computed
 _FEWEST_GUIDED_PIXELS = 96**2  # in a smaller picture, a token would hold little but its own position
+_THINNEST_GUIDED = 1 / 3  # of a token
 _SOLVED = 0.95  # Dice; features have nothing to add, and can tie an object to the sizes and places of the labels
 _LEARNED = 0.3  # Dice; below it, a difference says little
 _MATURE = 0.6  # Dice
@@ -102,7 +103,7 @@ class _Chooser:
     def choose(self, free_configuration: bool) -> Choices:
         cases, given, started = self.cases, self.request.given, time.monotonic()
         backbone = None if "backbone" in given else self._backbone()
-        safe = {"backbone": backbone} if backbone and cases.prepared.has_only_pictures else {}
+        safe = {"backbone": backbone} if backbone and self._suits_features() else {}
         safe |= {"mirror": "pose"} if "mirror" not in given and cases.fixed_axes else {}
         self.best = replace(self.best, settings=safe, self_training="none" if cases.dimensions == 3 else "full")
         self.budget = _SHARE * self._run_steps() / (1 if self.request.minutes else 1 - _SHARE)
@@ -147,6 +148,12 @@ class _Chooser:
         if not names:
             self.reasons.append("Pretrained features: none, because the run is too short for them.")
         return next(filter(self._is_at_hand, names if is_quick else names[-1:]), None)
+
+    def _suits_features(self) -> bool:
+        """Pictures do, unless a class is much thinner than a token, as vessels are."""
+        plan = self.cases.prepared.plans["configurations"]["2d"]
+        token = math.sqrt(math.prod(plan["median_image_size_in_voxels"]) * math.prod(plan["spacing"]) / TOKENS)
+        return self.cases.prepared.has_only_pictures and self.cases.anatomy.thickness > _THINNEST_GUIDED * token
 
     def _is_at_hand(self, backbone: str) -> bool:
         try:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _PREFIX = "backbone."  # of its entries among a model's weights
 _BLOCKS = [2, 5, 8, 11]
 _TOKEN = 14  # pixels
-_TOKENS = 24**2  # per slice
+TOKENS = 24**2  # per slice
 _SLICES_AT_ONCE = {"cuda": 64, "cpu": 2, "mps": 8}
 
 
@@ -86,7 +86,7 @@ def without_backbone(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def as_pictures(image: np.ndarray, spacing: Sequence[float]) -> Tensor:
     """A normalised image's slices at the backbone's size, in true proportions. Three channels count as colour."""
     aspect = np.clip(image.shape[2] * spacing[-2] / (image.shape[3] * spacing[-1]), 1 / 16, 16)
-    shape = [_TOKEN * round(math.sqrt(_TOKENS * ratio)) for ratio in (aspect, 1 / aspect)]
+    shape = [_TOKEN * round(math.sqrt(TOKENS * ratio)) for ratio in (aspect, 1 / aspect)]
     slices = torch.from_numpy(image[: 3 if len(image) == 3 else 1]).transpose(0, 1)
     return functional.interpolate(slices, shape, mode="bilinear", antialias=True).half()
 

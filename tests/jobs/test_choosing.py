@@ -133,6 +133,19 @@ def test_pictures_get_features_unless_they_are_tiny_or_easy(tmp_path, monkeypatc
     assert request.settings(cases, device()).backbone == backbone
 
 
+@pytest.mark.parametrize("width, backbone", [(1, "none"), (20, "dinov2")])
+def test_thin_lines_get_no_features_unless_a_trial_gains(monkeypatch, judge, width, backbone):
+    def picture(seed):
+        mask = np.zeros((1, 240, 240), np.uint8)
+        mask[0, 40 + seed : 40 + seed + width, 20:200] = 1
+        return np.float32(mask + np.random.default_rng(seed).normal(1, 0.1, mask.shape)), mask
+
+    monkeypatch.setattr(choosing, "pretrained", str)
+    judge(lambda trial: 0.5)
+    cases, request = planned(write(picture, 2, 4), steps=900, labeled=2)
+    assert request.settings(cases, device()).backbone == backbone
+
+
 @pytest.mark.parametrize(
     "steps, at_hand, backbone",
     [(1000, "dinov2 dinov2-base", "dinov2-base"), (999, "dinov2 dinov2-base", "dinov2"), (1000, "dinov2", "dinov2")],
